@@ -1,0 +1,42 @@
+"""The errors that a user can cause. Each message names the file or column, and the fix."""
+
+from collections.abc import Iterable
+
+
+class DnormError(Exception):
+    """Base of every error that a user can cause."""
+
+
+class RecipeError(DnormError, ValueError):
+    """A recipe or an option is wrong, or does not suit the table's columns."""
+
+
+class DataError(DnormError, ValueError):
+    """The input cannot be read, or holds something that cannot be normalized."""
+
+
+class ModelError(DnormError, ValueError):
+    """A saved model is damaged or too new, or a model cannot do what was asked."""
+
+
+class OutputError(DnormError):
+    """The destination cannot be written without risk to other data."""
+
+
+class StorageError(DnormError):
+    """A disk, an object store or a cluster failed. The same job may succeed later."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing if none is near."""
+    from difflib import get_close_matches
+
+    folded = {other.strip().casefold(): other for other in known}
+    near = get_close_matches(name.strip().casefold(), folded, n=1)
+    return f" Did you mean {folded[near[0]]!r}?" if near else ""
+
+
+def some_of(names: Iterable[object], most: int = 8) -> str:
+    """The first few names, for a message that must stay short on a wide table."""
+    shown = [repr(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")

@@ -1,0 +1,54 @@
+"""What a file format tells the job about its files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from dnorm.files.store import Location
+
+
+@dataclass(frozen=True)
+class File:
+    """One data file, as it was listed."""
+
+    location: Location
+    relative: str
+    """Its path below the source folder, which a folder of output mirrors."""
+    size: int
+    version: str
+    """Changes when the file is rewritten."""
+
+    def __str__(self) -> str:
+        return str(self.location)
+
+
+class Slice(Protocol):
+    """Consecutive rows of one file: the smallest thing that a task reads. It is sent to workers."""
+
+    @property
+    def file(self) -> File: ...
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it holds, to balance tasks."""
+
+    def read(self, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
+        """Those of `columns` that the file has (None: all), in batches of bounded size."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The files' schemas, and their rows cut into slices."""
+
+    schemas: Mapping[str, pa.Schema]
+    """By `File.relative`."""
+    slices: Sequence[Slice]
+    """In row order, at least one for each file."""
+    notes: Sequence[str] = ()
+    """Choices that the reader made, for the summary."""
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """JSON that a model keeps, so that later input is read the same way."""
