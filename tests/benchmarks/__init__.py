@@ -1,0 +1,1 @@
+"""The benchmark: run `python -m tests.benchmarks --help` from the root of the repository."""
