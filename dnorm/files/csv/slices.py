@@ -1,0 +1,168 @@
+"""Parses a range of a file once, keeps what it parsed, and reads it back in final types."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dnorm.errors import DataError
+from dnorm.files.csv.cells import Tally, examine, to_numbers
+from dnorm.files.csv.options import CsvOptions, Dialect
+from dnorm.files.csv.records import Layout, RaggedRow, blocks, parse, without_spacing
+from dnorm.files.store import Location
+from dnorm.files.table import File
+
+WORTH_KEEPING = 1 << 18
+
+
+@dataclass(frozen=True)
+class Span:
+    """Whole records between two offsets in a file."""
+
+    layout: Layout
+    start: int = 0
+    stop: int | None = None
+
+    @property
+    def size(self) -> int:
+        return (self.stop or self.layout.file.size) - self.start
+
+    def texts(self, found: Scan | None = None) -> Iterator[pa.RecordBatch]:
+        for block in blocks(self.layout, self.start, self.stop) if self.layout.names else ():
+            whole = parse(block, self.layout)
+            batch = without_spacing(whole, self.layout)
+            if found:
+                found.spacing += whole.num_rows - batch.num_rows
+            if batch.num_rows:
+                yield batch
+
+
+@dataclass
+class Scan:
+    """What one span holds. Its rows count from its own start."""
+
+    span: Span
+    rows: int = 0
+    spacing: int = 0
+    """Rows of bare delimiters, which were left out."""
+    last: Sequence[str] = ()
+    """The starts of the first cells of the last row."""
+    tallies: dict[tuple[str, str], Tally] = field(default_factory=dict)
+    """By column and decimal mark."""
+    filled: set[str] = field(default_factory=set)
+    """Columns that are not empty throughout."""
+    kept: Location | None = None
+    forms: dict[str, set[str]] = field(default_factory=dict)
+    """How each column was kept, in the words of `examine`."""
+    fault: Exception | None = None
+    """Not raised yet, because it means nothing if the span before ended inside quotes."""
+
+
+def scan(span: Span, shared: tuple[CsvOptions, Sequence[str], Location | None]) -> Scan:
+    options, marks, scratch = shared
+    found = Scan(span)
+    if scratch and (span.size >= WORTH_KEEPING or span.layout.compression):
+        found.kept = scratch / f"{uuid.uuid4().hex}.parsed"
+    with ExitStack() as stack:
+        sink = stack.enter_context(found.kept.create()) if found.kept else None
+        try:
+            for batch in span.texts(found):
+                columns = []
+                for name, text in zip(span.layout.names, batch.columns, strict=True):
+                    tallies, values, form = examine(text, found.rows, marks, options)
+                    for mark, tally in tallies.items():
+                        found.tallies[name, mark] = found.tallies.get((name, mark), Tally()) + tally
+                    if text.null_count < len(text):
+                        found.filled.add(name)
+                    found.forms.setdefault(name, set()).add(form)
+                    columns.append(text if values is None else values)
+                found.rows += batch.num_rows
+                found.last = [(text[-1].as_py() or "")[:40] for text in batch.columns[:3]]
+                if sink:
+                    # A stream for each block, since a column's type can change from one to the next.
+                    parsed = pa.RecordBatch.from_arrays(columns, span.layout.names)
+                    with pa.ipc.new_stream(sink, parsed.schema) as writer:
+                        writer.write_batch(parsed)
+        except (DataError, RaggedRow, UnicodeError) as fault:
+            found.fault = fault.with_traceback(None)
+    return found
+
+
+@dataclass(frozen=True)
+class CsvSlice:
+    """A span whose types are settled."""
+
+    span: Span
+    dialect: Dialect
+    options: CsvOptions
+    schema: pa.Schema
+    digits: Mapping[str, pa.DataType]
+    """The number type of each text column that holds only numbers."""
+    kept: Location | None
+    forms: Mapping[str, set[str]]
+
+    @property
+    def file(self) -> File:
+        return self.span.layout.file
+
+    @property
+    def size(self) -> int:
+        return self.span.size
+
+    def read(self, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
+        return self.read_for((), False, columns)
+
+    def read_for(
+        self, numbers: Collection[str], verbatim: bool, columns: Sequence[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """`numbers` as numbers; other columns as their text if `verbatim`, and else in the survey's types."""
+        known, numbers = {column.name: column.type for column in self.schema}, set(numbers)
+        types = {name: known[name] for name in (known if columns is None else columns) if name in known}
+        for name, kind in types.items():
+            if name in numbers:
+                types[name] = self.digits.get(name, pa.float64()) if kind == pa.string() else kind
+            elif verbatim:
+                types[name] = pa.string()
+        as_text = {"text", "exact"}
+        as_numbers = {*as_text, "whole", self.dialect.decimal}
+        usable = all(
+            self.forms.get(name, set()) <= (as_text if pa.string() in (kind, known[name]) else as_numbers)
+            for name, kind in types.items()
+        )
+        try:
+            for batch in _read_kept(self.kept) if self.kept and usable else self.span.texts():
+                arrays = [self._convert(name, batch.column(name), kind) for name, kind in types.items()]
+                yield pa.RecordBatch.from_arrays(arrays, list(types)) if types else batch.select([])
+        except (RaggedRow, UnicodeError):
+            raise DataError(f"{self.file} changed while it was being read. Run again.") from None
+
+    def _convert(self, name: str, cells: pa.Array, kind: pa.DataType) -> pa.Array:
+        if kind == pa.string() or cells.type != pa.string():
+            return cells if cells.type == kind else cells.cast(kind, safe=False)
+        values = to_numbers(cells, self.dialect.decimal, self.options)
+        if values is None or (values.type, kind) == (pa.float64(), pa.int64()):
+            raise DataError(
+                f"Column {name!r} of {self.file} holds text, or the file changed while being read."
+            )
+        values = values.cast(kind, safe=False)
+        if name in self.digits and kind == pa.float64():
+            long = pc.match_substring_regex(cells, r"^\s*-?[1-9]\d{15,}\s*$")
+            if len(cells.filter(long).unique()) > len(values.filter(long).unique()):
+                raise DataError(
+                    f"Column {name!r} of {self.file} holds integers too long for float64 to tell apart. "
+                    "Leave it out of the recipe."
+                )
+        return values
+
+
+def _read_kept(kept: Location) -> Iterator[pa.RecordBatch]:
+    with kept.guard("read"), pa.OSFile(kept.path) if kept.is_local else kept.fs.open(kept.path) as source:
+        size = source.seek(0, 2)
+        source.seek(0)
+        while source.tell() < size:
+            yield from pa.ipc.open_stream(source)
