@@ -211,7 +211,7 @@ def find_layout(file: File, options: CsvOptions, usual_header: bool | None) -> L
         width = len(row)
     width = max(width, required)
     names = _names([*row, *[""] * width][:width])
-    skipped = _first_lines(text, found[first][2 if header else 1])
+    skipped = _first_lines(text, found[first][2] if header else found[first][1])
     labels = [(n, cell) for n, cell in zip(names, found[first][0], strict=False) if header and n != cell]
     columns = zip(*body, strict=False)
     return Layout(

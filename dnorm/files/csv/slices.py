@@ -37,6 +37,7 @@ class Span:
             whole = parse(block, self.layout)
             batch = without_spacing(whole, self.layout)
             if found:
+                found.ascii &= block.isascii()
                 found.spacing += whole.num_rows - batch.num_rows
             if batch.num_rows:
                 yield batch
@@ -48,6 +49,7 @@ class Scan:
 
     span: Span
     rows: int = 0
+    ascii: bool = True
     spacing: int = 0
     """Rows of bare delimiters, which were left out."""
     last: Sequence[str] = ()

@@ -63,7 +63,8 @@ def _second_try(scans: Sequence[Scan]) -> list[Span]:
     fault, layout = failed.fault, failed.span.layout
     if isinstance(fault, OpenQuote) and failed.span.stop:
         return [Span(layout)]
-    if isinstance(fault, UnicodeDecodeError) and layout.ascii and fault.object[: fault.start].isascii():
+    undecided = layout.ascii and all(found.ascii for found in scans)
+    if isinstance(fault, UnicodeDecodeError) and undecided and fault.object[: fault.start].isascii():
         sample = fault.object[max(0, fault.start - 2048) : fault.start + 2048]
         dialect = replace(layout.dialect, encoding=encoding_of(layout.file, sample))
         return [replace(found.span, layout=replace(layout, dialect=dialect, ascii=False)) for found in scans]

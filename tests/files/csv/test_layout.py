@@ -95,8 +95,8 @@ def test_a_doubtful_first_row_needs_a_flag_or_a_model(load, text):
 
 
 def test_flags_override_detection(load):
-    text = "a:b\nx:y\nдень:вес\n1:2\n".encode("cp1251")
-    assert load(text, delimiter=":", encoding="cp1251", skip_rows=2).columns() == {"день": [1], "вес": [2]}
+    text = "a:b\nx:y\nдни:шип\n1:2\n".encode("cp1251")
+    assert load(text, delimiter=":", encoding="cp1251", skip_rows=2).columns() == {"дни": [1], "шип": [2]}
 
 
 def test_the_summary_says_what_was_chosen(load):

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from dnorm.errors import DataError
+from dnorm.files.csv import records
 
 
 def column(*cells, delimiter="\t"):
@@ -136,6 +137,13 @@ def test_an_accent_far_below_the_top_settles_the_encoding(load):
     assert load(text.encode("cp1252")).columns()["town"][-1] == "Besançon"
     with pytest.raises(DataError, match="--encoding"):
         load(text.encode("cp1252"), encoding="utf-8")
+
+
+def test_one_bad_byte_does_not_turn_utf8_into_cp1252(load, monkeypatch):
+    monkeypatch.setattr(records, "BLOCK", 1 << 16)
+    filler = b"Paris,1\n" * 20_000
+    with pytest.raises(DataError, match="--encoding"):
+        load(b"town,x\n" + filler + "Zürich,2\n".encode() + filler + b"Besan\xe7on,2\n")
 
 
 def test_numbers_with_units_are_named_in_the_summary(load):
