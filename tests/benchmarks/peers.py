@@ -4,6 +4,7 @@ A fit returns {column: (centers, scales)}, with one entry for each group in the 
 """
 
 import json
+from functools import cache
 from pathlib import Path
 
 QUARTILES = [0.25, 0.5, 0.75]
@@ -13,10 +14,16 @@ def features(job, names):
     return job.columns or [name for name in names if name.startswith("x")]
 
 
-def polars_scan(job):
+@cache
+def polars_source(src):
     import polars as pl
 
-    frame = pl.scan_csv(job.src) if job.src.endswith(".csv") else pl.scan_parquet(job.src)
+    # Parsing CSV once and holding it is faster than streaming it twice.
+    return pl, pl.read_csv(src).lazy() if src.endswith(".csv") else pl.scan_parquet(src)
+
+
+def polars_scan(job):
+    pl, frame = polars_source(job.src)
     return pl, frame, features(job, frame.collect_schema())
 
 
