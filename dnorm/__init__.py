@@ -1,0 +1,54 @@
+"""Exact normalization of tables larger than memory, on Dask."""
+
+from typing import TYPE_CHECKING, Any
+
+from dnorm.errors import DataError, DnormError, ModelError, OutputError, RecipeError, StorageError
+
+if TYPE_CHECKING:
+    from dnorm import steps
+    from dnorm.api.fitting import explain, fit
+    from dnorm.api.model import Model, load, merge
+    from dnorm.api.running import RunResult, run
+    from dnorm.files.csv.options import CsvOptions
+
+__version__ = "0.1.0"
+__all__ = [
+    "CsvOptions",
+    "DataError",
+    "DnormError",
+    "Model",
+    "ModelError",
+    "OutputError",
+    "RecipeError",
+    "RunResult",
+    "StorageError",
+    "explain",
+    "fit",
+    "load",
+    "merge",
+    "run",
+    "steps",
+]
+
+_HOMES = {
+    "dnorm.api.fitting": ("explain", "fit"),
+    "dnorm.api.model": ("Model", "load", "merge"),
+    "dnorm.api.running": ("RunResult", "run"),
+    "dnorm.files.csv.options": ("CsvOptions",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Each name is imported when first used, so that serving a row or `--help` loads little."""
+    from importlib import import_module
+
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home), name)
+    if name == "steps":
+        return import_module("dnorm.steps")
+    raise AttributeError(f"module 'dnorm' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

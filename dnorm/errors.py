@@ -1,6 +1,6 @@
 """The errors that a user can cause. Each message names the file or column, and the fix."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 
 class DnormError(Exception):
@@ -36,7 +36,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {folded[near[0]]!r}?" if near else ""
 
 
-def some_of(names: Iterable[object], most: int = 8) -> str:
+def some_of(names: Iterable[object], most: int = 8, spell: Callable[[object], str] = repr) -> str:
     """The first few names, for a message that must stay short on a wide table."""
-    shown = [repr(name) for name in names]
+    shown = [spell(name) for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")

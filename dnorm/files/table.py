@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
 from dnorm.files.store import Location
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class File:
     size: int
     version: str
     """Changes when the file is rewritten."""
+    keys: tuple[tuple[str, int | str | None], ...] = ()
+    """The Hive partition that it is in."""
 
     def __str__(self) -> str:
         return str(self.location)
@@ -52,3 +56,16 @@ class Survey:
     """Choices that the reader made, for the summary."""
     reading: Mapping[str, Any] = field(default_factory=dict)
     """JSON that a model keeps, so that later input is read the same way."""
+
+
+def runs(items: Iterable[T], size: Callable[[T], int], least: int) -> list[list[T]]:
+    """Consecutive items, cut after each run reaches `least` in size."""
+    found: list[list[T]] = []
+    total = least
+    for item in items:
+        if total >= least:
+            found.append([])
+            total = 0
+        found[-1].append(item)
+        total += size(item)
+    return found

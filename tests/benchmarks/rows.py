@@ -58,9 +58,7 @@ ROWS = [
     Row("run-robust-grouped", "run", "dense", "robust", {"polars": 1.5}, by="store", memory=1000),
     *runs("memory", "dense", {"tenth": None}, memory=600, growth=1.3),
     *runs("csv-to-parquet", "csv", {"polars": 1, "dask-ml": 3}, ending=".parquet", **BUSY),
-    Row(
-        "run-zscore-csv-to-csv", "run", "csv", "zscore", {"dask-ml": 4, "polars": None}, ending=".csv", **BUSY
-    ),
+    Row("run-zscore-csv-to-csv", "run", "csv", "zscore", {"dask-ml": 4, "polars": None}, ending=".csv", **BUSY),
     in_memory("dask", "zscore", "zscore", {"dask-ml": 3}),
     in_memory("dask", "minmax", "minmax", {"dask-ml": 6}),
     in_memory("pandas", "zscore", "zscore", {"sklearn": 2.5}),

@@ -161,9 +161,7 @@ def find_layout(file: File, options: CsvOptions, usual_header: bool | None) -> L
     above = _first_lines(text, max(options.skip_rows or 0, bool(sep)))
     text = text[len(above) :]
     bare, tsv = _QUOTED.sub('""', text), ".tsv" in file.location.name.lower()
-    delimiter = options.delimiter or (
-        sep[1] if sep and sep[1].isascii() else _delimiter(file, text, bare, tsv)
-    )
+    delimiter = options.delimiter or (sep[1] if sep and sep[1].isascii() else _delimiter(file, text, bare, tsv))
     if any(line.count(delimiter) > COLUMN_LIMIT for line in bare.splitlines()):
         raise DataError(f"{file} has more columns than the limit of {COLUMN_LIMIT:,}. Split it by columns.")
     below = re.split(r"[\r\n]+", bare.strip(), maxsplit=1)[-1]

@@ -55,9 +55,7 @@ class OpenQuote(DataError):
 
 
 def too_long(file: File) -> DataError:
-    return DataError(
-        f"{file} has a record longer than the limit of 64 MiB. Look for a quote that is never closed."
-    )
+    return DataError(f"{file} has a record longer than the limit of 64 MiB. Look for a quote that is never closed.")
 
 
 def compression_of(start: bytes) -> str | None:

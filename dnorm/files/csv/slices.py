@@ -143,14 +143,19 @@ class CsvSlice:
         except (RaggedRow, UnicodeError):
             raise DataError(f"{self.file} changed while it was being read. Run again.") from None
 
+    def typed(self, batch: pa.RecordBatch, keys: Sequence[str]) -> pa.RecordBatch:
+        """A verbatim batch with `keys` in the survey's types, so that groups are those of any other read."""
+        for name in set(keys) & set(self.schema.names):
+            values = self._convert(name, batch[name], self.schema.field(name).type)
+            batch = batch.set_column(batch.schema.get_field_index(name), name, values)
+        return batch
+
     def _convert(self, name: str, cells: pa.Array, kind: pa.DataType) -> pa.Array:
         if kind == pa.string() or cells.type != pa.string():
             return cells if cells.type == kind else cells.cast(kind, safe=False)
         values = to_numbers(cells, self.dialect.decimal, self.options)
         if values is None or (values.type, kind) == (pa.float64(), pa.int64()):
-            raise DataError(
-                f"Column {name!r} of {self.file} holds text, or the file changed while being read."
-            )
+            raise DataError(f"Column {name!r} of {self.file} holds text, or the file changed while being read.")
         values = values.cast(kind, safe=False)
         if name in self.digits and kind == pa.float64():
             long = pc.match_substring_regex(cells, r"^\s*-?[1-9]\d{15,}\s*$")

@@ -83,11 +83,7 @@ def _gather(scans: Sequence[Scan]) -> _Scanned:
                 "Mend or remove the row, or check --delimiter and --skip-rows."
             )
         if found.fault:
-            raise (
-                undecodable(layout.file, found.fault)
-                if isinstance(found.fault, UnicodeError)
-                else found.fault
-            )
+            raise (undecodable(layout.file, found.fault) if isinstance(found.fault, UnicodeError) else found.fault)
         for key, tally in found.tallies.items():
             word, marked = (cell and (cell[0] + rows, cell[1]) for cell in (tally.word, tally.marked))
             tallies[key] = tallies.get(key, Tally()) + replace(tally, word=word, marked=marked)
@@ -97,13 +93,9 @@ def _gather(scans: Sequence[Scan]) -> _Scanned:
         names.pop()
     if len(names) > COLUMN_LIMIT:
         raise DataError(f"{layout.file} has more columns than the limit of {COLUMN_LIMIT:,}.")
-    sums = (
-        t.last and t.numbers > 2 and math.isclose(t.sum, 2 * t.last, rel_tol=1e-3) for t in tallies.values()
-    )
+    sums = (t.last and t.numbers > 2 and math.isclose(t.sum, 2 * t.last, rel_tol=1e-3) for t in tallies.values())
     if any(map(_TOTAL.fullmatch, scans[-1].last)) and any(sums):
-        raise DataError(
-            f"{layout.file}, data row {rows:,}, is a row of totals and would skew the fit. Remove it."
-        )
+        raise DataError(f"{layout.file}, data row {rows:,}, is a row of totals and would skew the fit. Remove it.")
     return _Scanned(layout, scans, names, tallies)
 
 
@@ -126,9 +118,7 @@ def _decimals(files: Sequence[_Scanned], usual: str | None) -> list[str | None]:
     for file, mark in zip(files, shown, strict=True):
         alike[file.layout.dialect.delimiter].update(mark or "")
     agreed = {delimiter: marks.pop() for delimiter, marks in alike.items() if len(marks) == 1}
-    return [
-        mark or agreed.get(f.layout.dialect.delimiter, usual) for f, mark in zip(files, shown, strict=True)
-    ]
+    return [mark or agreed.get(f.layout.dialect.delimiter, usual) for f, mark in zip(files, shown, strict=True)]
 
 
 def _field(name: str, holders: Sequence[tuple[_Scanned, str | None]]) -> tuple[pa.Field, pa.DataType]:
@@ -154,9 +144,7 @@ def _field(name: str, holders: Sequence[tuple[_Scanned, str | None]]) -> tuple[p
             )
     kind = pa.float64() if total.fraction or not total.numbers else pa.int64()
     if problem:
-        return pa.field(
-            name, pa.string(), metadata={"dnorm.stray": problem} if numbers >= words else None
-        ), kind
+        return pa.field(name, pa.string(), metadata={"dnorm.stray": problem} if numbers >= words else None), kind
     if total.zeros or (total.long and total.fraction):
         return pa.field(name, pa.string(), metadata={"dnorm.digits": ""}), kind
     return pa.field(name, kind), kind
@@ -219,9 +207,7 @@ def survey(
         for name in file.names:
             holders.setdefault(name, []).append((file, decimal))
     fields = {name: _field(name, held) for name, held in holders.items()}
-    digits = {
-        name: kind for name, (field, kind) in fields.items() if b"dnorm.digits" in (field.metadata or {})
-    }
+    digits = {name: kind for name, (field, kind) in fields.items() if b"dnorm.digits" in (field.metadata or {})}
     marks = {file.layout.file.relative: mark or "." for file, mark in zip(tables, decimals, strict=True)}
     schemas, slices = {}, []
     for file in scanned:
@@ -233,8 +219,7 @@ def survey(
     used = {
         mark or "."
         for file, mark in zip(tables, decimals, strict=True)
-        if mark
-        or any(fields[name][0].type != pa.string() and file.tally(name, ".").marked for name in file.names)
+        if mark or any(fields[name][0].type != pa.string() and file.tally(name, ".").marked for name in file.names)
     }
     reading = {
         "decimal": used.pop() if len(used) == 1 else None,

@@ -64,9 +64,7 @@ def check_writable(schema: pa.Schema) -> None:
         kind = getattr(column.type, "storage_type", column.type)
         kind = kind.value_type if pa.types.is_dictionary(kind) else kind
         if pa.types.is_nested(kind) or "binary" in str(kind):
-            raise DataError(
-                f"Column {column.name!r} holds {column.type}, which CSV cannot. Write Parquet instead."
-            )
+            raise DataError(f"Column {column.name!r} holds {column.type}, which CSV cannot. Write Parquet instead.")
 
 
 def write_csv(

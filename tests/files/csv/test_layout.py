@@ -150,7 +150,5 @@ def test_bad_options(options):
     ],
 )
 def test_public_tables(load, name, shape):
-    table = pa.Table.from_batches(
-        load(Path(os.environ["DNORM_TEST_DATA"], "tables", name).read_bytes()).batches()
-    )
+    table = pa.Table.from_batches(load(Path(os.environ["DNORM_TEST_DATA"], "tables", name).read_bytes()).batches())
     assert (*table.shape, sum(kind != pa.string() for kind in table.schema.types)) == shape

@@ -91,7 +91,5 @@ batches = list(part.read_for("abc", True))
 write_csv(batches, batches[0].schema, io.BytesIO(), part.dialect, "t.csv", True)
 print({"pandas", "clevercsv", "charset_normalizer"} & set(sys.modules))
 """
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
-    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout == "set()\n"

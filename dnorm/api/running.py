@@ -1,0 +1,108 @@
+"""`run`: files to files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from dnorm.api.fitting import FitOptions, StorageOptions, parse_size, read_recipe
+from dnorm.api.model import Model
+from dnorm.errors import RecipeError, some_of
+from dnorm.files import job
+from dnorm.files.csv.options import CsvOptions
+from dnorm.files.store import Location, Url
+from dnorm.model import describe
+from dnorm.model.apply import Transform
+from dnorm.recipe.parse import RecipeLike
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What a run did."""
+
+    model: Model
+    model_path: str | None
+    destination: str
+    rows: int
+    files: int
+    bytes_read: int
+    """The size of the source's files."""
+    bytes_written: int
+    scans: int
+    """Of the fit. Writing reads the source once more."""
+    resumed_parts: int
+    seconds: Mapping[str, float]
+    counts: Mapping[str, Mapping[str, int]]
+    """For each column, its missing, invalid and clipped values."""
+    left_alone: Mapping[str, str]
+    notes: Sequence[str]
+
+    @classmethod
+    def of(cls, work: job.Job, outcome: job.Outcome) -> RunResult:
+        assert outcome.fitted
+        fitted, receipt, dataset = outcome.fitted, outcome.receipt, outcome.dataset
+        counts = {name: {"missing": 0, "invalid": 0, "clipped": 0} for name in fitted.columns}
+        for column, kind, count in receipt.counts:
+            counts[column][kind] = count
+        others = {field.name: "not in the model" for field in dataset.fields if field.name not in fitted.columns}
+        return cls(
+            model=Model(fitted),
+            model_path=str(outcome.model) if outcome.model else None,
+            destination=str(work.destination),
+            rows=receipt.rows,
+            files=outcome.files,
+            bytes_read=sum(file.size for file in dataset.listing.files),
+            bytes_written=outcome.bytes_written,
+            scans=fitted.scans if outcome.plan else 0,
+            resumed_parts=receipt.resumed,
+            seconds=outcome.seconds,
+            counts=counts,
+            left_alone=outcome.plan.selection.left if outcome.plan else others,
+            notes=dataset.notes + (describe.remarks(fitted) if outcome.plan else []),
+        )
+
+
+def run(
+    source: Url,
+    destination: Url,
+    recipe: RecipeLike | Url | Model = "zscore",
+    *,
+    model: Url | None = None,
+    inverse: bool = False,
+    overwrite: bool = False,
+    format: str | None = None,
+    compression: str | None = None,
+    csv: CsvOptions | None = None,
+    memory_limit: int | str | None = None,
+    storage_options: StorageOptions = None,
+    destination_options: StorageOptions = None,
+    **options: Unpack[FitOptions],
+) -> RunResult:
+    """Normalizes a file, folder or glob of Parquet or CSV. The destination appears whole or not at all.
+
+    Given a recipe, it fits first and saves the fit at `model`, or else at DESTINATION.dnorm.json.
+    Given a `Model`, it applies that. `destination_options` stand in for `storage_options` where it writes.
+    """
+    work: Any
+    if isinstance(recipe, Model):
+        if options:
+            raise RecipeError(f"A model keeps the options of its fit, so {some_of(options)} cannot be given with one.")
+        work = Transform(recipe.fitted, inverse)
+    elif inverse:
+        raise RecipeError("inverse undoes a fitted model, so give a model and not a recipe.")
+    else:
+        work = read_recipe(recipe, options, storage_options)
+    writing = storage_options if destination_options is None else destination_options
+    planned = job.Job(
+        source=Location.of(source, storage_options),
+        destination=Location.of(destination, writing),
+        work=work,
+        model=None if model is None else Location.of(model, writing),
+        overwrite=overwrite,
+        format=format,
+        compression=compression,
+        csv=csv or CsvOptions(),
+        memory_limit=parse_size(memory_limit),
+    )
+    return RunResult.of(planned, job.run(planned))

@@ -1,0 +1,1 @@
+"""Runs fits and transforms on Dask, for every kind of container."""

@@ -1,0 +1,108 @@
+"""What all in-memory containers share: cutting rows into batches and tasks."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnorm.engine.scan import Batch, Gathered, Scan, fold
+from dnorm.engine.tasks import Items, in_this_process, run_all
+from dnorm.model.apply import Ledger, Transform
+from dnorm.model.groups import Factor
+from dnorm.model.values import BLOCK, Array, Floats
+from dnorm.recipe.select import Field, check_fields
+
+TASKS = 16
+"""The most parts that a fit is cut into. It is fixed so that every machine gives the same bits."""
+TASK_ROWS = 4 * BLOCK
+
+
+class Numbers(NamedTuple):
+    """A numeric column. A slice of it comes as float64, with NaN for what is missing."""
+
+    dtype: np.dtype[Any]
+    read: Callable[[slice], Floats]
+
+
+class Table(ABC):
+    rows: int
+    fields: Sequence[Field]
+    batch_rows = BLOCK
+
+    @abstractmethod
+    def numbers(self, name: str) -> Numbers: ...
+
+    @abstractmethod
+    def factor(self, name: str, rows: slice) -> Factor: ...
+
+    @abstractmethod
+    def rebuilt(self, transform: Transform, results: Mapping[str, Array]) -> Any:
+        """The caller's kind of data, with the results for each of the model's columns in place."""
+
+    def outputs(self, dtypes: Mapping[str, np.dtype[Any]]) -> Mapping[str, Array]:
+        return {name: np.empty(self.rows, dtype) for name, dtype in dtypes.items()}
+
+    def batches(self, rows: range, columns: Sequence[str], by: Sequence[str]) -> Iterator[Batch]:
+        present = {field.name for field in self.fields}
+        readers = {name: self.numbers(name).read for name in columns if name in present}
+        for block in self._blocks(rows):
+            values = ((name, read(block), None) for name, read in readers.items())
+            yield Batch(block.stop - block.start, values, [self.factor(key, block) for key in by])
+
+    def fold(self, rows: range, scan: Scan) -> Gathered:
+        return fold(self.batches(rows, [*scan.asks], scan.options.by), scan)
+
+    def parts(self, columns: Sequence[str]) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
+        return self._spans(max(TASK_ROWS, self.rows // TASKS)), self.fold
+
+    def check(self, transform: Transform) -> None:
+        transform.check([field.name for field in self.fields])
+        check_fields(self.fields, [*transform.sources.values()], transform.fitted.options.by)
+
+    def apply(self, transform: Transform) -> Any:
+        self.check(transform)
+        return self.rebuilt(transform, self.results(transform, parallel=True))
+
+    def transformed(self, transform: Transform) -> Any:
+        return self.rebuilt(transform, self.results(transform))
+
+    def results(
+        self,
+        transform: Transform,
+        parallel: bool = False,
+        ledger: Ledger | None = None,
+        dtypes: Mapping[str, np.dtype[Any]] | None = None,
+    ) -> Mapping[str, Array]:
+        """For the model's columns that this table has: a projection may have dropped others."""
+        present = {field.name for field in self.fields}
+        sources = {source: self.numbers(source) for source in transform.sources.values() if source in present}
+        own = {c: transform.dtype(sources[name].dtype) for c, name in transform.sources.items() if name in sources}
+        out = self.outputs(dtypes or own)
+
+        def fill(rows: range, _: None) -> None:
+            for block in self._blocks(rows, len(out) if transform.fitted.options.row_norm else 1):
+                groups = transform.groups([self.factor(key, block) for key in transform.fitted.options.by])
+                targets = {column: values[block] for column, values in out.items()}
+                transform.batch(lambda name, block=block: sources[name].read(block), groups, targets, ledger)  # type: ignore[misc]
+
+        if parallel and self.rows * len(out) > 8 * BLOCK:
+            with in_this_process():
+                run_all(fill, self._spans(max(1024, self.rows // TASKS)), None, "Transform")
+        elif out:
+            fill(range(self.rows), None)
+        return out
+
+    def _spans(self, least: int) -> list[range]:
+        size = -(-self.rows // max(1, self.rows // least)) or 1
+        return [range(start, min(start + size, self.rows)) for start in range(0, self.rows or 1, size)]
+
+    def _blocks(self, rows: range, together: int = 1) -> Iterator[slice]:
+        size = max(64, min(self.batch_rows, 4 * BLOCK // together))
+        return (slice(start, min(start + size, rows.stop)) for start in range(rows.start, rows.stop, size))
+
+
+def field_of(name: str, dtype: Any) -> Field:
+    return Field(name, str(dtype), "integer" if dtype.kind in "iu" else "real" if dtype.kind == "f" else None)

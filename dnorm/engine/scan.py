@@ -1,0 +1,186 @@
+"""One scan: folding a part's batches into summaries for all columns, and merging parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnorm.errors import DataError
+from dnorm.model.apply import evaluate, invalid_value
+from dnorm.model.groups import EVERYTHING, Factor, GroupTable, Key, combine, in_order
+from dnorm.model.ops import Op
+from dnorm.model.options import Options
+from dnorm.model.values import Floats, Ints, Wide
+from dnorm.stats import summary
+from dnorm.stats.moments import MomentsGatherer
+from dnorm.stats.rounding import LowBits
+from dnorm.stats.summary import Ask, Gatherer, Segments, input_changed, starts_of
+
+COPIES = 4
+"""A scan's summaries are held about this many times over: by running tasks, and waiting to be merged."""
+
+
+class Batch(NamedTuple):
+    """Some rows. Missing values may be left out, and without keys the columns may come in separate batches."""
+
+    rows: int
+    """Rows that no other batch counts."""
+    columns: Iterable[tuple[str, Floats, Ints | None]]
+    """A name, values, and perhaps how many rows hold each. The arrays may be reused after they are folded."""
+    keys: Sequence[Factor] = ()
+
+
+class Gathered(NamedTuple):
+    keys: list[Key]
+    rows: Ints
+    summaries: dict[str, list[Any]]
+    """By column, the answer to each of its asks."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    asks: Mapping[str, Sequence[Ask]]
+    options: Options
+    groups: GroupTable | None
+    """None in the first scan, which finds them."""
+    memory: int
+
+    @property
+    def pooled(self) -> bool:
+        """Whether all rows together are a group."""
+        return not self.options.by or self.options.unseen == "global"
+
+    @cached_property
+    def group_bytes(self) -> int:
+        return COPIES * sum(ask.probe.group_bytes for asks in self.asks.values() for ask in asks)
+
+    def check_room(self, groups: int) -> None:
+        if groups * self.group_bytes > self.memory:
+            raise DataError(
+                f"This recipe takes {self.group_bytes:,} bytes for each group, so {self.memory // self.group_bytes:,} "
+                f"groups fit in {self.memory / 1e6:,.0f} MB, and there are at least {groups:,}. Use fewer groups "
+                "or columns, a method without quantiles, or a higher memory_limit (--memory-limit)."
+            )
+
+
+def fold(batches: Iterable[Batch], scan: Scan) -> Gathered:
+    folder = _Folder(scan)
+    for batch in batches:
+        folder.add(batch)
+    return folder.result()
+
+
+def merge(scan: Scan, *parts: Gathered) -> Gathered:
+    """Merges on key values, and puts the groups in order."""
+    if scan.groups is None and scan.options.by:
+        table = GroupTable(in_order(GroupTable(key for part in parts for key in part.keys).keys))
+        scan.check_room(len(table))
+        keys, places = table.keys, [table.find(part.keys) for part in parts]
+    elif len(parts) == 1:
+        return parts[0]
+    else:
+        keys, places = parts[0].keys, [np.arange(len(parts[0].rows))] * len(parts)
+    rows = np.zeros(len(keys) or len(parts[0].rows), np.int64)
+    for part, place in zip(parts, places, strict=True):
+        rows[place] += part.rows
+    summaries = {
+        name: [
+            summary.merge(
+                ask.probe, [*zip((part.summaries[name][i] for part in parts), places, strict=True)], len(rows)
+            )
+            for i, ask in enumerate(asks)
+        ]
+        for name, asks in scan.asks.items()
+    }
+    return Gathered(keys, rows, summaries)
+
+
+class _Folder:
+    def __init__(self, scan: Scan) -> None:
+        self.scan = scan
+        self.groups = GroupTable([EVERYTHING] * scan.pooled) if scan.groups is None else scan.groups
+        self.rows = np.zeros(len(self.groups), np.int64)
+        self.gatherers: dict[str, list[Gatherer[Any]]] = {
+            name: [ask.probe.start(len(self.rows)) for ask in asks] for name, asks in scan.asks.items()
+        }
+
+    def add(self, batch: Batch) -> None:
+        if not self.scan.options.by:
+            self.rows += batch.rows
+            for name, values, weights in batch.columns:
+                self._add(
+                    name,
+                    Segments.of(np.asarray(values), weights),
+                    values.low_bits if isinstance(values, Wide) else None,
+                )
+        elif batch.rows:
+            order, starts, groups = self._arrange(batch)
+            self.rows[groups] += np.diff(starts)
+            arranged = Segments(np.empty(len(order)), summary.UNWEIGHTED, starts, groups)
+            for name, values, _ in batch.columns:
+                values.take(order, out=arranged.values, mode="wrap")
+                self._add(name, arranged, values.low_bits[order] if isinstance(values, Wide) else None)
+
+    def _arrange(self, batch: Batch) -> tuple[Ints, Ints, Ints]:
+        """Sorts the rows by group once, for all columns. The pooled group takes them all again."""
+        codes, keys = combine(batch.keys)
+        groups = self.groups.add(keys) if self.scan.groups is None else self.groups.find(keys)
+        if (groups < 0).any():
+            raise input_changed("it has new groups")
+        if len(self.groups) > len(self.rows):
+            self._grow()
+        if len(np.unique(groups)) < len(groups):  # several codes for one key, such as NaN and None
+            groups, merged = np.unique(groups, return_inverse=True)
+            codes = merged.take(codes)
+        order = codes.astype(np.min_scalar_type(len(groups))).argsort(kind="stable")
+        sizes = np.bincount(codes, minlength=len(groups))
+        if self.scan.pooled:
+            order, sizes, groups = (
+                np.append(order, np.arange(len(codes))),
+                np.append(sizes, len(codes)),
+                np.append(groups, 0),
+            )
+        return order, starts_of(sizes), groups
+
+    def _grow(self) -> None:
+        """Room goes up in powers of two, so that new groups cost little."""
+        self.scan.check_room(len(self.groups))
+        places = np.arange(len(self.rows))
+        self.rows = np.pad(self.rows, (0, (1 << (len(self.groups) - 1).bit_length()) - len(places)))
+        for name, asks in self.scan.asks.items():
+            for number, ask in enumerate(asks):
+                grown = ask.probe.start(len(self.rows))
+                grown.absorb(self.gatherers[name][number].summary(len(places)), places)
+                self.gatherers[name][number] = grown
+
+    def _add(self, name: str, raw: Segments, low_bits: Floats | None) -> None:
+        strict = self.scan.options.invalid == "error"
+        views: dict[tuple[Op, ...], Segments] = {(): raw}
+        for (view, probe), gatherer in zip(self.scan.asks[name], self.gatherers[name], strict=True):
+            if isinstance(probe, LowBits):
+                if low_bits is not None:
+                    gatherer.add(raw._replace(values=low_bits))
+                continue
+            if view not in views:
+                views[view] = self._look(name, views, view, strict)
+            gatherer.add(views[view])
+            if strict and isinstance(gatherer, MomentsGatherer) and gatherer.saw_infinity:
+                raise invalid_value(name, raw.values[np.isinf(raw.values)][0])
+
+    def _look(self, name: str, views: dict[tuple[Op, ...], Segments], view: tuple[Op, ...], strict: bool) -> Segments:
+        """The column through `view`, going on from the longest start of it that was already computed."""
+        raw, done = views[()], max(n for n in range(len(view)) if view[:n] in views)
+        x = views[view[:done]].values
+        mapped = evaluate(view[done:], x, raw.row_groups(), np.empty_like(x))
+        if strict and mapped.invalid is not None:
+            raise invalid_value(name, raw.values[mapped.invalid][0])
+        return raw._replace(values=mapped.values)
+
+    def result(self) -> Gathered:
+        groups = len(self.groups)
+        summaries = {name: [g.summary(groups) for g in self.gatherers.pop(name)] for name in self.scan.asks}
+        return Gathered(self.groups.keys if self.scan.groups is None else [], self.rows[:groups], summaries)

@@ -1,0 +1,79 @@
+"""Merging fitted models: their kept summaries stand in for a scan of all their data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dnorm.engine import scan as scans
+from dnorm.engine.fit import solve
+from dnorm.engine.scan import Gathered, Scan
+from dnorm.errors import ModelError
+from dnorm.model.describe import group_rows
+from dnorm.model.fitted import Fitted, FittedColumn
+from dnorm.recipe.parse import parse_chain
+from dnorm.recipe.plan import Plan
+from dnorm.recipe.select import Selection
+from dnorm.stats.moments import Moments, Spread
+from dnorm.stats.sketch import Sketch
+from dnorm.stats.summary import Ask
+
+
+def mergeable_plan(fitted: Fitted) -> Plan:
+    """The plan that made a model, if what it gathered merges."""
+    chains = {name: parse_chain(column.chain) for name, column in fitted.columns.items()}
+    plan = Plan(Selection(chains, {}, fitted.options))
+    rough = Plan(Selection(chains, {}, replace(fitted.options, rank_error=0.001))).columns
+    for name, column in plan.columns.items():
+        if column.scans > 1:
+            why = (
+                "exact quantiles need all the rows again. Fit with rank_error (--rank-error) to make it mergeable"
+                if rough[name].scans == 1
+                else "one statistic depends on another, which new rows would change. Fit again on all the data"
+            )
+            raise ModelError(f"Cannot update or merge '{fitted.columns[name].chain}' of column {name!r}: {why}.")
+    return plan
+
+
+def merge_models(models: Sequence[Fitted]) -> Fitted:
+    if not models:
+        raise ModelError("Give at least one model to merge.")
+    first = models[0]
+    for model in models[1:]:
+        for name in first.columns.keys() ^ model.columns.keys():
+            raise ModelError(f"Cannot merge the models: only some of them have column {name!r}.")
+        for name, column in first.columns.items():
+            if column.chain != (other := model.columns[name].chain):
+                raise ModelError(f"Cannot merge the models: {name!r} has '{column.chain}' and also '{other}'.")
+        for option, value in vars(first.options).items():
+            if option != "exclude" and value != (other := vars(model.options)[option]):
+                raise ModelError(f"Cannot merge the models: {option} is {value!r} in one and {other!r} in another.")
+
+    def read(scan: Scan, _: int) -> Gathered:
+        return scans.merge(scan, *(_gathered(model, scan) for model in models))
+
+    return replace(solve(read, mergeable_plan(first), None, {}).fitted, reading=first.reading)
+
+
+def _gathered(model: Fitted, scan: Scan) -> Gathered:
+    try:
+        summaries = {name: _summaries(model.columns[name], asks) for name, asks in scan.asks.items()}
+    except (LookupError, TypeError, ValueError):
+        raise ModelError("Cannot merge a model whose summaries are damaged. Restore it, or fit again.") from None
+    return Gathered(model.groups.keys, np.asarray(group_rows(model)), summaries)
+
+
+def _summaries(column: FittedColumn, asks: Sequence[Ask]) -> list[Any]:
+    groups = len(column.stats["count"])
+    found: list[Any] = [Moments(column.stats["count"], *(column.stats[name] for name in Moments._fields[1:]))]
+    for ask, saved in zip(asks[1:], column.summaries, strict=True):
+        if isinstance(ask.probe, Spread):
+            found.append(Moments(**{name: values.reshape(groups) for name, values in saved.items()}))
+        else:
+            counts = saved["counts"].astype(np.int64).reshape(len(saved["values"]))
+            starts, error = saved["starts"].reshape(groups + 1), saved["error"].reshape(groups)
+            found.append(Sketch(starts.astype(np.int64), saved["values"], counts, error.astype(np.int64)))
+    return found

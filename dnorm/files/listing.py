@@ -1,0 +1,147 @@
+"""Which files a source means: one file, a folder, or a glob."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from fsspec.utils import glob_translate
+
+from dnorm.errors import DataError, some_of
+from dnorm.files.partitions import partitioned
+from dnorm.files.store import Location
+from dnorm.files.table import File
+
+Format = Literal["parquet", "csv"]
+ENDING = re.compile(r"\.(?:(?P<parquet>parquet|parq|pq)|(?P<csv>csv|tsv)(?:\.(?:gz|bz2|zst|zstd))?)$", re.IGNORECASE)
+DOCUMENT = re.compile(
+    r"(\.(json|md|crc|toml|ya?ml|html?|pdf|log|py|ipynb|png)|(^|/)(readme|licen[cs]e)[^/]*|\$folder\$)$", re.I
+)
+TABLE_FORMATS = {
+    "Delta": re.compile(r"(^|/)_delta_log/"),
+    "Hudi": re.compile(r"(^|/)\.hoodie(/|_partition_metadata)"),
+    "Iceberg": re.compile(r"(^|/)metadata/([^/]*\.metadata\.json(\.gz)?|version-hint\.text)$"),
+}
+
+
+@dataclass(frozen=True)
+class Listing:
+    source: Location
+    root: Location
+    """The folder that the files' relative paths start from."""
+    files: tuple[File, ...]
+    format: Format
+    notes: tuple[str, ...] = ()
+
+    def would_take(self, path: str) -> bool:
+        """Whether a file at `path` would be part of this source."""
+        if self.root.path == self.source.path:
+            return path.startswith(self.root.path.rstrip("/") + "/")
+        return path == self.source.path or bool(re.match(f"{glob_translate(self.source.path)[:-2]}(/|$)", path))
+
+
+def format_of(name: str) -> Format | None:
+    found = ENDING.search(name)
+    return None if not found else "parquet" if found["parquet"] else "csv"
+
+
+def is_hidden(relative: str) -> bool:
+    """Markers, staging folders and editors' leftovers, which no reader takes for data."""
+    *folders, name = relative.split("/")
+    return name.startswith(("_", ".", "~$")) or any(f[:1] == "." or (f[:1] == "_" and "=" not in f) for f in folders)
+
+
+def list_files(source: Location) -> Listing:
+    with source.guard("list"):
+        root, entries = _entries(source)
+    prefix = root.path.rstrip("/") + "/"
+    files = [
+        File(replace(root, path=path), path.removeprefix(prefix), int(info["size"]), _version(info))
+        for path, info in sorted(entries.items(), key=lambda entry: _natural(entry[0]))
+        if info["type"] != "directory" and not path.endswith("/")
+    ]
+    notes: list[str] = []
+    if source.path not in entries:
+        files = _data_files(source, root, files, notes)
+    formats = {format_of(file.relative): file for file in files}
+    if None in formats:
+        formats[_sniff(formats[None])] = formats.pop(None)
+    if len(formats) > 1:
+        raise DataError(
+            f"{source} holds both Parquet ({formats['parquet'].relative}) and CSV ({formats['csv'].relative}). "
+            "Choose one with a glob, such as '**/*.parquet'."
+        )
+    return Listing(source, root, tuple(partitioned(files)), "parquet" if "parquet" in formats else "csv", tuple(notes))
+
+
+def _entries(source: Location) -> tuple[Location, Mapping[str, Any]]:
+    """A name that exists is taken literally, even if it looks like a glob."""
+    if source.exists():
+        info = source.fs.info(source.path)
+        return (source, source.find()) if info["type"] == "directory" else (source.parent, {source.path: info})
+    if not (magic := re.search(r"[*?[]", source.path)):
+        raise DataError(f"{source} does not exist.")
+    root = replace(source, path=posixpath.dirname(source.path[: magic.start()]))
+    entries = {}
+    for path, info in source.fs.glob(source.path, detail=True).items():
+        place = replace(source, path=path)
+        if info["type"] == "file" and not info.get("islink"):
+            entries[path] = info
+        elif source.fs.isdir(path):
+            entries |= place.find()
+        else:
+            entries[path] = source.fs.info(path)
+    return root, entries
+
+
+def _data_files(source: Location, root: Location, files: list[File], notes: list[str]) -> list[File]:
+    _refuse_tables(root, [file.relative for file in files])
+    visible = [file for file in files if not is_hidden(file.relative)]
+    others = [file for file in visible if not format_of(file.relative) and not DOCUMENT.search(file.relative)]
+    data = [file for file in visible if format_of(file.relative)]
+    # Beside files that say what they are, one that does not is data only if it is evidently of their kind.
+    kind = format_of(data[0].relative) if data else None
+    bare = [f for f in others if not data or ((kind == "parquet" or "." not in f.location.name) and _sniff(f) == kind)]
+    taken = {file.relative for file in (*data, *bare)}
+    if skipped := [file.relative for file in visible if file.relative not in taken]:
+        notes.append(f"Not read as data: {some_of(skipped)}.")
+    if empty := [file.relative for file in visible if file.relative in taken and not file.size]:
+        notes.append(f"Skipped as empty: {some_of(empty)}.")
+    if not (kept := [file for file in visible if file.relative in taken and file.size]):
+        raise DataError(f"{source} has no Parquet or CSV file with data. {' '.join(notes)}".strip())
+    return kept
+
+
+def _refuse_tables(root: Location, names: list[str]) -> None:
+    """Also looks above the root, for a source that is a table's partition or its data folder."""
+    while "=" in root.name:
+        root = root.parent
+    markers = [root / "_delta_log", root / ".hoodie", *([root.parent / "metadata"] * (root.name == "data"))]
+    for marker in markers:
+        with marker.guard("list"):
+            if marker.fs.isdir(marker.path):
+                inside = marker.fs.ls(marker.path, detail=False)
+                names += [f"{marker.name}/{posixpath.basename(path)}" for path in ["", *inside]]
+    for kind, marker_name in TABLE_FORMATS.items():
+        if any(map(marker_name.search, names)):
+            raise DataError(
+                f"{root} is in a {kind} table, and reading its files directly would bring back deleted rows. "
+                f"Export it to plain Parquet, or load it with a {kind} reader and pass dnorm the frame."
+            )
+
+
+def _sniff(file: File) -> Format:
+    return "parquet" if file.size >= 4 and file.location.read(0, 4) in (b"PAR1", b"PARE") else "csv"
+
+
+def _version(info: Mapping[str, Any]) -> str:
+    marks = (info.get(key) for key in ("ETag", "etag", "generation", "mtime", "LastModified", "created"))
+    return str(next((mark for mark in marks if mark is not None), ""))
+
+
+def _natural(path: str) -> list[tuple[int, str]]:
+    """part.2 comes before part.10, as Dask wrote them."""
+    return [(int(piece) if number % 2 else 0, piece) for number, piece in enumerate(re.split("([0-9]+)", path))]

@@ -1,0 +1,238 @@
+"""Row groups: the slices that tasks get, and where their column chunks lie."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dnorm.errors import DataError
+from dnorm.files.parquet import thrift
+from dnorm.files.parquet.footer import INT96, Encrypted, Layout, read_footer, reading
+from dnorm.files.parquet.thrift import AT, EACH, TO, VALUE, Damaged, path
+from dnorm.files.reader import Reader, fetchers
+from dnorm.files.table import File, Survey, runs
+from dnorm.model.values import BLOCK, Ints
+
+SLICE_BYTES = 16 << 20
+WINDOW_BYTES = 16 << 20
+"""Row groups smaller than this are handled together, so that a column costs one round of calls for them all."""
+
+_CHUNK, _META = (1, EACH), (1, EACH, 3)
+_PATHS = [
+    path(*_CHUNK),
+    *(path(*_CHUNK, field) for field in (1, 2, 4, 5, 6, 7, 8)),
+    *(path(*_META, field) for field in (1, 4, 5, 6, 7, 9, 10, 11, 14, 15)),
+]
+(
+    WHOLE, FILE_PATH, FILE_OFFSET, OFFSET_INDEX, OFFSET_INDEX_SIZE, COLUMN_INDEX, COLUMN_INDEX_SIZE, CRYPTO,
+    TYPE, CODEC, VALUES, RAW_SIZE, SIZE, DATA_PAGE, INDEX_PAGE, DICTIONARY_PAGE, BLOOM, BLOOM_SIZE,
+) = range(len(_PATHS))  # fmt: skip
+_ENCODINGS = path(*_META, 2, EACH)
+_PLAIN_ENCODINGS = np.isin(np.arange(32), [0, 2, 3, 4, 8])  # plain, dictionary, and those of levels
+
+
+class Chunk(NamedTuple):
+    reader: Reader
+    start: int
+    stop: int
+    values: int
+    raw_size: int
+    codec: int
+    physical: int
+    plain: bool
+    """Whether its values are only plain or dictionary-encoded."""
+
+
+class RowGroup(NamedTuple):
+    source: ParquetSlice
+    reader: Reader
+    rows: int
+    chunks: list[Chunk]
+    data: bytes
+    """Holds its metadata, between `start` and `stop`."""
+    start: int
+    stop: int
+    table: Ints
+    """For each chunk, the tape rows of the fields above."""
+
+    @property
+    def size(self) -> int:
+        return sum(max(chunk.stop - chunk.start, chunk.raw_size) for chunk in self.chunks)
+
+    def decoded(self, columns: Sequence[str] | None, keys: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
+        return decode([self], columns, keys)
+
+
+@dataclass(frozen=True, slots=True)
+class ParquetSlice:
+    file: File
+    layout: Layout
+    data_end: int
+    start: int
+    stop: int
+    """The metadata of `count` row groups lies between `start` and `stop`."""
+    count: int
+    size: int
+
+    def row_groups(self, reader: Reader) -> list[RowGroup]:
+        """Those that have rows."""
+        if not self.count:
+            return []
+        data, width = reader.read_at(self.start, self.stop - self.start), self.layout.width
+        tape = thrift.scan(data, 5, self.count)
+        groups = thrift.pivot(tape, 0, [0, path(1), path(3)])
+        table = thrift.pivot(tape, _PATHS[WHOLE], _PATHS)
+        if (groups[:, 1, VALUE] != width).any() or len(table) != self.count * width:
+            raise Damaged("a row group does not have the schema's columns")
+        if (table[:, CRYPTO, AT] >= 0).any():
+            raise Encrypted
+        if (table[:, FILE_PATH, VALUE] > 0).any():
+            raise Damaged("its data is in other files")
+        _, codec, values, raw, size, first, _, dictionary = table[:, TYPE:BLOOM, VALUE].T
+        start = np.where((dictionary > 0) & ((dictionary < first) | (first == 0)), dictionary, first)
+        rows = groups[:, 2, VALUE]
+        outside = (start < 4) | (start > self.data_end) | (size <= 0) | (size > self.data_end - start)
+        if ((outside | (values < rows.repeat(width)) | (raw < 0)) & (rows.repeat(width) > 0)).any():
+            raise Damaged("a column chunk lies outside the data, or is too short")
+        encodings = tape[tape[:, thrift.PATH] == _ENCODINGS]
+        plain = np.ones(len(table), np.int64)
+        other = encodings[~_PLAIN_ENCODINGS.take(encodings[:, VALUE], mode="clip"), AT]
+        plain[table[:, WHOLE, AT].searchsorted(other, "right") - 1] = 0
+        facts = np.column_stack([start, start + size, values, raw, codec, table[:, TYPE, VALUE], plain]).tolist()
+        chunks = [Chunk(reader, *row) for row in facts]
+        return [
+            RowGroup(
+                self,
+                reader,
+                count,
+                chunks[n * width : (n + 1) * width],
+                data,
+                at,
+                to,
+                table[n * width : (n + 1) * width],
+            )
+            for n, (count, (at, to)) in enumerate(zip(rows.tolist(), groups[:, 0, AT : TO + 1].tolist(), strict=True))
+            if count
+        ]
+
+    def codec(self) -> int | None:
+        """The one that its first row group uses throughout, if there is one."""
+        with reading(self.file), Reader(self.file) as reader:
+            used = {chunk.codec for group in self.row_groups(reader)[:1] for chunk in group.chunks}
+        return used.pop() if len(used) == 1 else None
+
+    def read(self, columns: Sequence[str] | None, keys: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
+        with reading(self.file), Reader(self.file) as reader:
+            yield from decode(self.row_groups(reader), columns, keys)
+
+
+def survey(files: Sequence[File]) -> Survey:
+    remote = not files[0].location.is_local
+    found = list((fetchers().map if remote else map)(slices_of, files))
+    return Survey({own[0].file.relative: own[0].layout.schema for own in found}, [s for own in found for s in own])
+
+
+def slices_of(file: File) -> list[ParquetSlice]:
+    with reading(file), Reader(file) as reader:
+        layout, end, groups = read_footer(reader)
+        layout.leaves  # noqa: B018 - a schema that cannot be read is found while its file is known
+    return [
+        ParquetSlice(file, layout, end, run[0][0], run[-1][1], len(run), sum(group[3] for group in run))
+        for run in runs(groups.tolist(), lambda group: group[3] + 200 * layout.width, SLICE_BYTES)
+    ] or [ParquetSlice(file, layout, end, 0, 0, 0, 0)]
+
+
+def windows(slices: Iterable[ParquetSlice], columns: Sequence[str] | None = None) -> Iterator[list[RowGroup]]:
+    """Row groups in order: one large one, or several small ones with the same columns and codecs."""
+    window: list[RowGroup] = []
+    size = 0
+    with ExitStack() as opened:
+        for source in slices:
+            reader = opened.enter_context(Reader(source.file))
+            for group in source.row_groups(reader):
+                if window and (size + group.size > WINDOW_BYTES or len(window) >= 64 or not _alike(window[0], group)):
+                    yield _expected(window, columns)
+                    for done in {old.reader for old in window} - {reader}:
+                        done.close()
+                    window, size = [], 0
+                window.append(group)
+                size += group.size
+        if window:
+            yield _expected(window, columns)
+
+
+def _alike(one: RowGroup, other: RowGroup) -> bool:
+    layouts = one.source.layout, other.source.layout
+    same = layouts[0] is layouts[1] or (
+        layouts[0].leaves == layouts[1].leaves and layouts[0].columns == layouts[1].columns
+    )
+    return same and np.array_equal(one.table[:, CODEC, VALUE], other.table[:, CODEC, VALUE])
+
+
+def _expected(groups: list[RowGroup], columns: Sequence[str] | None) -> list[RowGroup]:
+    layout, ranges = groups[0].source.layout, dict[Reader, list[tuple[int, int]]]()
+    numbers = range(layout.width) if columns is None else [n for name in columns for n in layout.columns.get(name, ())]
+    for group in groups:
+        ranges.setdefault(group.reader, []).extend(group.chunks[number][1:3] for number in numbers)
+    for reader, wanted in ranges.items():
+        reader.expect(wanted)
+    return groups
+
+
+def decode(
+    groups: Sequence[RowGroup], columns: Sequence[str] | None, keys: Sequence[str] = ()
+) -> Iterator[pa.RecordBatch]:
+    """Row groups of one slice, decoded by pyarrow. Text `keys` stay dictionary-encoded."""
+    if not groups:
+        return
+    source, rows = groups[0].source, sum(group.rows for group in groups)
+    layout, location = source.layout, source.file.location
+    names = None if columns is None else [name for name in dict.fromkeys(columns) if name in layout.columns]
+    numbers = range(layout.width) if names is None else [number for name in names for number in layout.columns[name]]
+    row_bytes = 8 * len(numbers) + sum(group.chunks[number].raw_size for group in groups for number in numbers) // rows
+    size = max(1, min(BLOCK, (32 << 20) // max(1, row_bytes)))
+    metadata = layout.metadata([group.data[group.start : group.stop] for group in groups], rows)
+    buffer = min(1 << 20, max(1 << 13, (16 << 20) // max(1, len(numbers)))) if location.is_local else 1 << 22
+
+    def batches(unit: str, numbers: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        with pa.OSFile(location.path) if location.is_local else Reader(source.file) as stream:
+            file = pq.ParquetFile(
+                stream,
+                metadata=metadata,
+                read_dictionary=[layout.leaves[key].number for key in keys if key in layout.leaves],
+                pre_buffer=False,
+                buffer_size=buffer,
+                coerce_int96_timestamp_unit=unit,
+                page_checksum_verification=True,
+            )
+            # By number: by name, pyarrow would take "a.b" for a field of "a" as well.
+            yield from file.reader.iter_batches(size, range(len(groups)), [*numbers], use_threads=False)
+
+    old_times = [leaf.number for leaf in layout.leaves.values() if leaf.physical == INT96 and leaf.number in numbers]
+    found = batches("us" if old_times else "ns", numbers)
+    for batch in _exact_times(found, batches("ns", old_times), source.file) if old_times else found:
+        rows -= batch.num_rows
+        yield batch
+    if rows:
+        raise Damaged("it does not hold the number of rows that its footer gives")
+
+
+def _exact_times(coarse: Iterator[Any], fine: Iterator[Any], file: File) -> Iterator[pa.RecordBatch]:
+    """INT96 wraps around in nanoseconds and is cut in microseconds, so the two readings must agree."""
+    for batch, times in zip(coarse, fine, strict=True):
+        for name in times.schema.names:
+            micro, nano = (
+                np.frombuffer(b[name].cast("i8").fill_null(0).buffers()[1], "i8", len(b)) for b in (batch, times)
+            )
+            if (micro * 1000 != nano).any():
+                raise DataError(
+                    f"Column {name!r} of {file} has INT96 nanoseconds, which only a copy can keep. "
+                    "Write Parquet to a folder, in the source's compression."
+                )
+        yield batch

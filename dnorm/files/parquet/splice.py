@@ -1,0 +1,117 @@
+"""Writes row groups to output files, column by column, each in the cheapest way that it allows."""
+
+from __future__ import annotations
+
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import IO, Any
+
+import numpy as np
+
+from dnorm.files.parquet import rewrite
+from dnorm.files.parquet.encode import NewChunk, Piece
+from dnorm.files.parquet.footer import Layout
+from dnorm.files.parquet.groups import ParquetSlice, RowGroup, windows
+from dnorm.files.parquet.schema import changed_layout
+from dnorm.files.parquet.values import by_page
+from dnorm.files.parquet.writer import Writer
+from dnorm.model.apply import Ledger, Transform
+
+SPOOL_BYTES = 128 << 20
+
+
+class Splicer:
+    """With no transform it only copies, which is how pieces are joined into one file."""
+
+    def __init__(self, transform: Transform | None, dtypes: Mapping[str, np.dtype[Any]], ledger: Ledger) -> None:
+        self.transform, self.dtypes, self.ledger = transform, dtypes, ledger
+        names = (
+            [(transform.targets[c], transform.sources[c], dtype) for c, dtype in dtypes.items()] if transform else []
+        )
+        self.changes = tuple((target, (source, dtype.name)) for target, source, dtype in names)
+
+    def writer(self, sink: IO[bytes], layout: Layout) -> Writer:
+        return Writer(sink, changed_layout(layout, self.changes))
+
+    def write(self, slices: Sequence[ParquetSlice], turns: Iterator[tuple[ParquetSlice, Writer]]) -> None:
+        """`turns` gives each slice its writer. It is advanced only once a slice is written, and then to its end."""
+        current: list[Any] = [None, None]
+
+        def writer_for(source: ParquetSlice) -> Writer:
+            while current[0] is not source:
+                current[:] = next(turns)
+            return current[1]  # type: ignore[no-any-return]
+
+        for groups in windows(slices):
+            with closing(_Spool()) as spool:
+                self._window(groups, spool, writer_for)
+        deque(turns, maxlen=0)
+
+    def _window(self, groups: list[RowGroup], spool: _Spool, writer_for: Callable[[ParquetSlice], Writer]) -> None:
+        layout = groups[0].source.layout
+        out = changed_layout(layout, self.changes)
+        new: list[list[NewChunk | None]] = [[None] * out.width for _ in groups]
+        streams: dict[int, rewrite.Pieces] = {}
+        decode: dict[str, int] = {}
+        if transform := self.transform:
+            for column, dtype in self.dtypes.items():
+                number = out.leaves[transform.targets[column]].number
+                chunks = [rewrite.new_chunk(group, column, transform, dtype) for group in groups]
+                for own, chunk in zip(new, chunks, strict=True):
+                    own[number] = chunk
+                if by_page(groups, transform.sources[column]) and not transform.by_row:
+                    streams[number] = rewrite.paged(groups, column, chunks, transform, self.ledger)
+                else:
+                    decode[column] = number
+            for place, group in enumerate(groups if decode else ()):
+                wanted = {column: made for column, number in decode.items() if (made := new[place][number])}
+                for column, pieces in rewrite.decoded(group, wanted, transform, self.ledger):
+                    spool.add((place, decode[column]), pieces)
+        streams |= {number: rewrite.copied(groups, number) for number, chunk in enumerate(new[0]) if not chunk}
+        if len(groups) > 1:  # their chunks are made a column at a time, but written a row group at a time
+            for number in sorted(streams):
+                for place, pieces in streams.pop(number):
+                    spool.add((place, number), [b"".join(pieces)])
+        for place, group in enumerate(groups):
+            writer, starts = writer_for(group.source), []
+            for number in range(out.width):
+                starts.append(writer.position)
+                for _, pieces in streams.get(number, ()):
+                    writer.write(pieces)
+                for pieces in spool.take((place, number)):
+                    writer.write(pieces, lasting=not spool.spilled)
+            writer.end_group(group, starts, new[place])
+        writer.flush()
+
+
+class _Spool:
+    """Chunks that wait for their turn: in memory, or on disk once a row group proves too large for that."""
+
+    def __init__(self) -> None:
+        self.held: dict[tuple[int, int], list[list[Piece] | tuple[int, int]]] = {}
+        self.size = 0
+        self.spilled: IO[bytes] | None = None
+
+    def add(self, key: tuple[int, int], pieces: list[Piece]) -> None:
+        size = sum(map(len, pieces))
+        self.size += size
+        if self.size <= SPOOL_BYTES:
+            self.held.setdefault(key, []).append(pieces)
+            return
+        self.spilled = self.spilled or tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
+        self.held.setdefault(key, []).append((self.spilled.tell(), size))
+        self.spilled.writelines(pieces)
+
+    def take(self, key: tuple[int, int]) -> Iterator[list[Piece]]:
+        for held in self.held.pop(key, ()):
+            if isinstance(held, list):
+                yield held
+            elif self.spilled:
+                self.spilled.seek(held[0])
+                yield [self.spilled.read(held[1])]
+
+    def close(self) -> None:
+        if self.spilled:
+            self.spilled.close()

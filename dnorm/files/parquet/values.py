@@ -1,0 +1,245 @@
+"""The numbers in plain and dictionary pages, without expanding them to rows.
+
+Plain values are taken as they lie, without their nulls. Dictionary indices are only counted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dnorm.engine.containers.arrow import arrow_numbers
+from dnorm.engine.scan import Batch
+from dnorm.files.parquet import codecs
+from dnorm.files.parquet import pages as page
+from dnorm.files.parquet.groups import Chunk, RowGroup
+from dnorm.files.parquet.pages import PAD, Pages, read_pages, scratch
+from dnorm.files.parquet.thrift import Damaged, read_varint
+from dnorm.model.values import Array, Floats, Ints, to_floats
+from dnorm.stats.jit import Bytes, helper, kernel
+
+
+class Decoded(NamedTuple):
+    pages: Pages
+    inflated: Bytes
+    plain: Floats
+    """The values of the plain pages, in order."""
+    entries: Array
+    """The entries of the dictionary pages, in order and in the file's type."""
+
+
+def by_page(groups: Sequence[RowGroup], name: str) -> bool:
+    """Whether this module can read the column; if not, pyarrow decodes it."""
+    leaf = groups[0].source.layout.leaves[name]
+    for group in groups:
+        chunk = group.chunks[leaf.number]
+        if chunk.physical != leaf.physical or chunk.values != group.rows:
+            raise Damaged(f"a chunk of column {name!r} does not match the schema or the row group")
+        if not (chunk.plain and group.source.layout.trusted):
+            return False
+    return leaf.dtype is not None and (chunk.codec == codecs.NONE or chunk.codec in codecs.INFLATE)
+
+
+class ColumnReader:
+    """Iterate over it to read chunks of one column. After that, `counts` has the uses of each dictionary entry."""
+
+    def __init__(self, groups: Sequence[RowGroup], name: str) -> None:
+        self.name, self.leaf = name, groups[0].source.layout.leaves[name]
+        self.chunks = [group.chunks[self.leaf.number] for group in groups]
+        self.dtype = np.dtype(self.leaf.dtype)
+        self.entries, self.counts = np.empty(0, self.dtype), np.empty(0, np.int64)
+        self.state = np.zeros((len(groups), 4), np.int64)  # first entry, entries, nulls, pages
+
+    def __iter__(self) -> Iterator[Decoded]:
+        width = self.dtype.itemsize
+        for pages in read_pages(self.chunks):
+            inflated, entry_bytes, plain_bytes = _inflate(pages, self.chunks)
+            entries, plain = (
+                np.empty(entry_bytes // width + 1, self.dtype),
+                scratch("plain", plain_bytes + PAD),
+            )
+            known = len(self.entries)
+            if entry_bytes:
+                self.counts = np.concatenate([self.counts, np.zeros(len(entries) - 1, np.int64)])
+            source = pages.data, inflated, pages.table, len(pages.table), int(self.leaf.optional), width
+            count = _decode(*source, self.state, known, entries.view(np.uint8), self.counts, plain)
+            if count < 0:
+                raise Damaged(f"a page of column {self.name!r} is not valid")
+            if entry_bytes:
+                entries = entries[: self.state[:, 1].sum() - known]
+                self.entries = np.concatenate([self.entries, entries]) if known else entries
+                self.counts = self.counts[: len(self.entries)]
+            values = to_floats(plain[: count * width].view(self.dtype))
+            yield Decoded(pages, inflated, values, self.entries[known:])
+
+    def used(self) -> tuple[Floats, Ints | None]:
+        """The dictionary entries that rows use, and by how many unless it is one each."""
+        entries, counts = self.entries, self.counts
+        if not counts.all():
+            entries, counts = entries[counts > 0], counts[counts > 0]
+        return to_floats(entries), counts if len(counts) and counts.max() > 1 else None
+
+
+def batches(groups: Sequence[RowGroup], columns: Sequence[str]) -> Iterator[Batch]:
+    """For an ungrouped fit."""
+    yield Batch(sum(group.rows for group in groups), ())
+    leaves, others = groups[0].source.layout.leaves, []
+    for name in sorted(set(columns) & leaves.keys(), key=leaves.__getitem__):
+        if not by_page(groups, name):
+            others.append(name)
+            continue
+        reader = ColumnReader(groups, name)
+        yield from (Batch(0, [(name, decoded.plain, None)]) for decoded in reader if len(decoded.plain))
+        yield Batch(0, [(name, *reader.used())])
+    for group in groups if others else ():
+        for batch in group.decoded(others):
+            yield Batch(0, ((name, arrow_numbers(batch[name]).read(slice(None)), None) for name in others))
+
+
+def _inflate(pages: Pages, chunks: Sequence[Chunk]) -> tuple[Bytes, int, int]:
+    """Decompresses the pages that need it. Also gives bounds on the bytes of entries and of plain values."""
+    codec, data, table = chunks[0].codec, pages.data.data, pages.table
+    jobs, total, entry_bytes, plain_bytes = [], 0, 0, 0
+    for number, row in enumerate(table[:, : page.INFLATED].tolist()):
+        chunk, _, body, stop, kind, raw_size, _, rows, _, encoding, _, levels, packed = row
+        size = stop - body - levels
+        if codec and packed:
+            size = raw_size - levels
+            most = 16 * rows + 1024
+            if not (0 <= size <= most and (kind == page.DICTIONARY or rows <= chunks[chunk].values)):
+                raise Damaged("a page is larger than its values could be")
+            if size > max(page.BUFFER, chunks[chunk].raw_size):
+                raise Damaged("a page is larger than its column chunk")
+            jobs.append((number, body + levels, stop, total, total + size))
+            total += size
+        if kind == page.DICTIONARY:
+            entry_bytes += size
+        elif encoding == page.PLAIN:
+            plain_bytes += size
+    inflated = scratch("inflated", total + PAD)
+    if jobs:
+        for _, start, stop, at, to in jobs:
+            codecs.inflate(codec, data[start:stop], inflated.data[at:to])
+        numbers, _, _, at, to = np.array(jobs).T
+        table[numbers, page.INFLATED], table[numbers, page.VALUES_AT], table[numbers, page.END] = 1, at, to
+    return inflated, entry_bytes, plain_bytes
+
+
+@helper()
+def _load(data: Bytes, at: int) -> int:
+    """Five bytes or more, little-endian. The compiler makes one load of this."""
+    word = 0
+    for byte in range(8):
+        word |= int(np.int64(data[at + byte])) << (8 * byte)
+    return word
+
+
+@helper()
+def _count_runs(data: Bytes, at: int, end: int, width: int, wanted: int, counts: Ints, first: int, size: int) -> int:
+    """Counts `wanted` values of the RLE/bit-packing hybrid, all below `size`. Returns their sum, or -1.
+
+    With `first` negative the values are definition levels, and only their sum is needed.
+    """
+    total, mask = 0, (1 << width) - 1
+    while wanted > 0:
+        head, at = read_varint(data, at, end)
+        if at > end or not 1 < head < 1 << 33:
+            return -1
+        length = (head >> 1) * 8 if head & 1 else head >> 1
+        length = length if length < wanted else wanted
+        needed = (length * width + 7) >> 3 if head & 1 else (width + 7) >> 3
+        if needed > end - at:
+            return -1
+        if not head & 1:
+            value = _load(data, at) & ((1 << 8 * needed) - 1)
+            if value >= size:
+                return -1
+            total += value * length
+            if first >= 0:
+                counts[first + value] += length
+        elif first < 0:
+            for bit in range(0, length, 32):
+                word = _load(data, at + (bit >> 3)) & ((1 << (length - bit if length - bit < 32 else 32)) - 1)
+                word -= (word >> 1) & 0x55555555
+                word = (word & 0x33333333) + ((word >> 2) & 0x33333333)
+                total += ((((word + (word >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24) & 0xFF
+        else:
+            bit = 8 * at
+            for _ in range(length):
+                value = (_load(data, bit >> 3) >> (bit & 7)) & mask
+                if value >= size:
+                    return -1
+                counts[first + value] += 1
+                bit += width
+        at, wanted = at + needed, wanted - length
+    return total
+
+
+@kernel
+def _decode(
+    data: Bytes,
+    inflated: Bytes,
+    table: Ints,
+    pages: int,
+    optional: int,
+    width: int,
+    state: Ints,
+    known: int,
+    entries: Bytes,
+    counts: Ints,
+    plain: Bytes,
+) -> int:
+    """Returns the number of plain values, or -1. A version 1 page has its levels inside, after their length."""
+    new = found = 0
+    for row in range(0, pages * page.WIDTH, page.WIDTH):
+        kind, encoding, count = table[row + page.TYPE], table[row + page.ENCODING], table[row + page.ROWS]
+        chunk, levels, levels_at = (
+            4 * table[row + page.CHUNK],
+            table[row + page.LEVELS],
+            table[row + page.BODY],
+        )
+        source, at, end = data, levels_at + levels, table[row + page.STOP]
+        if table[row + page.INFLATED]:
+            source, at, end = inflated, table[row + page.VALUES_AT], table[row + page.END]
+        if kind == page.INDEX or (levels and kind != page.DATA_V2):
+            return -1
+        if kind == page.DATA and optional:
+            levels, levels_at = _load(source, at) & 0xFFFFFFFF, at + 4
+            at = levels_at + levels
+            if at > end or table[row + page.LEVEL_ENCODING] != page.RLE:
+                return -1
+        if kind != page.DICTIONARY and optional:
+            holder = source if kind == page.DATA else data
+            count = _count_runs(holder, levels_at, levels_at + levels, optional, count, counts, -optional, 2 * optional)
+        nulls = table[row + page.ROWS] - count
+        if count < 0 or (kind == page.DATA_V2 and nulls != table[row + page.NULLS]):
+            return -1
+        if kind == page.DICTIONARY or encoding == page.PLAIN:
+            if count * width > end - at:
+                return -1
+            target, offset = plain, found * width
+            if kind == page.DICTIONARY:
+                if state[chunk + 3] or not (encoding == page.PLAIN or encoding == page.PLAIN_DICTIONARY):
+                    return -1
+                target, offset, state[chunk], state[chunk + 1] = entries, new * width, known + new, count
+                new += count
+            else:
+                found += count
+            for byte in range(count * width):
+                target[offset + byte] = source[at + byte]
+        elif not (encoding == page.RLE_DICTIONARY or encoding == page.PLAIN_DICTIONARY):
+            return -1
+        elif count:
+            bits = _load(source, at) & 0xFF
+            if bits > 32 or _count_runs(source, at + 1, end, bits, count, counts, state[chunk], state[chunk + 1]) < 0:
+                return -1
+        state[chunk + 2] += nulls
+        state[chunk + 3] += 1
+        table[row + page.LEVELS_AT], table[row + page.LEVELS], table[row + page.COUNT] = (
+            levels_at,
+            levels,
+            count,
+        )
+    return found

@@ -1,0 +1,1 @@
+"""Fitted arithmetic and its JSON form: all that serving needs. NumPy only."""

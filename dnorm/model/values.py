@@ -1,0 +1,40 @@
+"""Numbers on their way in: every computation sees float64, with NaN for what is missing."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Array = NDArray[Any]
+
+BLOCK = 1 << 17
+"""Values handled at a time: few enough to stay in cache, enough to make the calls' cost small."""
+
+
+class Wide(np.ndarray[Any, np.dtype[np.float64]]):
+    """Floats that were rounded from integers. A fit checks, by `low_bits`, that this flattened nothing."""
+
+    low_bits: Floats
+
+
+def to_floats(values: Array, missing: Mask | None = None, whole: Array | None = None) -> Floats:
+    """Contiguous float64, without a copy where possible. `whole` has the integers behind decimal values."""
+    floats = np.ascontiguousarray(values, np.float64)
+    if missing is not None:
+        floats = np.where(missing, np.nan, floats)
+    if whole is None and values.dtype.kind in "iu" and values.itemsize == 8:
+        whole = values
+    if whole is None or not (np.fmax.reduce(floats, initial=0) > 2**52 or np.fmin.reduce(floats, initial=0) < -(2**52)):
+        return floats
+    wide = floats.view(Wide)
+    wide.low_bits = np.where(np.isnan(floats), np.nan, whole & (2**52 - 1))
+    return wide
+
+
+def no_spread(low: Floats, high: Floats) -> Mask:
+    """Whether a range is within rounding of its own magnitude. There is no absolute cut-off."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return high - low <= 4 * np.spacing(np.maximum(abs(low), abs(high)))

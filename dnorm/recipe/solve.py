@@ -1,0 +1,94 @@
+"""Carries out one column's plan: start the jobs that are ready, solve the steps that can be, repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dnorm.model.apply import evaluate, invalid_value
+from dnorm.model.fitted import FittedColumn, FittedStep
+from dnorm.model.ops import Op, push
+from dnorm.model.values import Array, Ints
+from dnorm.recipe.plan import INPUT, ChainPlan, Job
+from dnorm.recipe.step import Extremes, Need
+from dnorm.stats.moments import Moments
+from dnorm.stats.ranks import Neighbours, Quantiles
+from dnorm.stats.summary import Ask, Budget, Rounds
+
+K = TypeVar("K")
+
+
+class Waiting(dict[K, tuple[Rounds[Any], list[Ask]]]):
+    """Generators that wait for a scan, with what each asked of it."""
+
+    def resume(self, key: K, rounds: Rounds[Any], answers: Any, results: dict[K, Any]) -> None:
+        try:
+            self[key] = rounds, rounds.send(answers)
+        except StopIteration as stop:
+            self.pop(key, None)
+            results[key] = stop.value
+
+
+def solve_column(name: str, plan: ChainPlan, budget: Budget, strict: bool) -> Rounds[FittedColumn]:
+    """`strict` refuses invalid values. The result's `missing` is left for the caller, who counts the rows."""
+    solved: list[FittedStep] = []
+    results: dict[Job, Any] = {}
+    waiting: Waiting[Job] = Waiting()
+
+    def ops(start: int, stop: int | None = None) -> tuple[Op, ...]:
+        return tuple(op for step in solved[start:stop] for op in step.ops)
+
+    while True:
+        for step, jobs in zip(plan.steps[len(solved) :], plan.meets[len(solved) :], strict=True):
+            if not all(job in results for job in jobs):
+                break
+            pairs = zip(step.needs(), jobs, strict=True)
+            with np.errstate(all="ignore"):
+                made = step.solve(*(_answer(need, job, results[job], ops(job.after)) for need, job in pairs))
+            solved.append(FittedStep(repr(step), made))
+            if strict and INPUT in results:
+                _check_domain(name, ops(0), results[INPUT])
+        for job in plan.jobs:
+            if job.after <= len(solved) and job not in results and job not in waiting:
+                waiting.resume(job, job.statistic.rounds(ops(0, job.after), budget), None, results)
+        if not waiting:
+            return FittedColumn(tuple(solved), _stats(results))
+        answers = iter((yield [ask for _, asks in waiting.values() for ask in asks]))
+        for job, (rounds, asks) in list(waiting.items()):
+            waiting.resume(job, rounds, [next(answers) for _ in asks], results)
+        del answers
+        if strict:
+            _check_domain(name, ops(0), results[INPUT])
+
+
+def _answer(need: Need, job: Job, found: Any, between: tuple[Op, ...]) -> Any:
+    if isinstance(need, Extremes):
+        return tuple(push(between, end, np.arange(len(end))) for end in (found.min, found.max))
+    if isinstance(need, Quantiles) and isinstance(job.statistic, Quantiles):
+        return job.statistic.pick(found, need).through(between)
+    return found
+
+
+def _check_domain(name: str, ops: tuple[Op, ...], seen: Moments) -> None:
+    """Ops keep order, so if any value is outside a domain then an extreme is."""
+    for end in (seen.min, seen.max):
+        invalid = evaluate(ops, end, np.arange(len(end)), np.empty_like(end)).invalid
+        if invalid is not None:
+            raise invalid_value(name, end[invalid][0])
+
+
+def _stats(results: Mapping[Job, Any]) -> dict[str, Array]:
+    if INPUT not in results:
+        return {}
+    seen: Moments = results[INPUT]
+    valid: Ints = np.min([found.rows for found in results.values() if isinstance(found, Moments | Neighbours)], axis=0)
+    stats = {"count": seen.rows, "infinite": seen.infinite, "invalid": seen.infinite + seen.rows - valid}
+    stats |= {name: getattr(seen, name) for name in ("min", "max", "mean", "residual", "sd")}
+    for (after, statistic), found in results.items():
+        if after == 0 and isinstance(statistic, Quantiles):
+            stats |= {
+                f"q{float(level)!r}": q for level, q in zip(statistic.levels, found.interpolated().T, strict=False)
+            }
+    return stats

@@ -1,0 +1,1 @@
+"""Mergeable summaries, and the statistics that take rounds of them. NumPy and Numba; no I/O."""

@@ -1,0 +1,52 @@
+"""A checksum of a column that ignores order and partitioning, to notice input that changes between scans."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dnorm.model.values import Ints
+from dnorm.stats.jit import helper, kernel
+from dnorm.stats.summary import Segments
+
+
+@dataclass(frozen=True)
+class Checksum:
+    group_bytes = 8
+
+    def start(self, groups: int) -> ChecksumGatherer:
+        return ChecksumGatherer(np.zeros(groups, np.int64))
+
+
+@dataclass(frozen=True)
+class ChecksumGatherer:
+    sums: Ints
+
+    def add(self, segments: Segments) -> None:
+        values, weights, starts, groups = segments
+        _add(self.sums, values.view(np.int64), weights, len(weights), starts, groups, len(groups))
+
+    def absorb(self, summary: Ints, groups: Ints) -> None:
+        self.sums[groups] += summary
+
+    def summary(self, groups: int) -> Ints:
+        return self.sums[:groups].copy()
+
+
+@helper()
+def _scramble(bits: int) -> np.uint64:
+    """Not linear in the value, or 2 and 3 would sum like 2.5 and 2.5. Missing values count for nothing."""
+    low, high = bits & 0xFFFFFFFF, (bits >> 32) & 0xFFFFFFFF
+    mixed = np.uint64(low ^ high ^ 0x9E3779B9) * np.uint64(high ^ 0x85EBCA6B) + np.uint64(bits)
+    return np.uint64(0) if bits & 0x7FFFFFFFFFFFFFFF > 0x7FF0000000000000 else mixed ^ (mixed >> np.uint64(29))
+
+
+@kernel
+def _add(sums: Ints, bits: Ints, weights: Ints, weighted: int, starts: Ints, groups: Ints, count: int) -> int:
+    for segment in range(count):
+        total = np.uint64(0)  # unsigned, since only that is defined to wrap around
+        for i in range(starts[segment], starts[segment + 1]):
+            total += _scramble(bits[i]) * np.uint64(weights[i] if weighted else 1)
+        sums[groups[segment]] = np.uint64(sums[groups[segment]]) + total
+    return 0

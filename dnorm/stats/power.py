@@ -1,0 +1,118 @@
+"""The maximum-likelihood λ of Box-Cox and Yeo-Johnson.
+
+The first scan tallies the logarithms, and λ is optimized on that tally. Unless the tally was exact,
+the next scan measures the true likelihood on a small grid around it, and a parabola gives the top.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dnorm.model.ops import Affine, Log, Op, Power, Symlog, push
+from dnorm.model.values import Floats, no_spread
+from dnorm.stats.moments import Moments, Spread
+from dnorm.stats.ranks import FIRST_CAP
+from dnorm.stats.summary import Ask, Budget, Rounds, Segments
+from dnorm.stats.tally import Count, Tally
+
+OVERFLOW = 330.0
+"""The greatest exponent: its result can still be squared."""
+COLLAPSE = 18.0
+"""The least exponent, negated: results still differ from their limit in half of their digits."""
+GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True)
+class Lambda:
+    signed: bool
+    """Yeo-Johnson, which takes any value; or else Box-Cox."""
+
+    @property
+    def logarithm(self) -> Op:
+        return Symlog() if self.signed else Log()
+
+    def ops(self, lmbda: Floats | float) -> tuple[Op, ...]:
+        return self.logarithm, Power(lmbda, 2.0 * self.signed)
+
+    def scans(self, budget: Budget) -> int:
+        return 2
+
+    def rounds(self, view: tuple[Op, ...], budget: Budget) -> Rounds[Floats]:
+        view = (*view, self.logarithm)
+        logs, tally = yield [Ask(view, Spread()), Ask(view, Count(budget.room, 128, FIRST_CAP))]
+        likelihood = _Likelihood(logs, self.signed)
+        low, high = likelihood.bounds()
+        lmbda = likelihood.optimum(tally, low, high)
+        step = np.divide(1e-4, logs.sd, out=np.ones_like(low), where=logs.sd > 0)
+        unsure = tally.shift > 0
+        for _ in range(2):
+            if unsure.any():
+                grid = [lmbda - step, lmbda, lmbda + step]
+                found = yield [Ask(view + likelihood.ops(point), Spread()) for point in grid]
+                left, middle, right = map(likelihood.cost, grid, found)
+                curvature = left - 2 * middle + right
+                move = np.divide(left - right, 2 * curvature, out=np.zeros_like(low), where=unsure & (curvature > 0))
+                moved = (lmbda + move * step).clip(low, high)
+                lmbda, unsure = moved, abs(moved - lmbda) > 4 * step
+        return np.where(logs.rows == 0, np.nan, np.where(no_spread(logs.min, logs.max), 1.0, lmbda))
+
+
+class _Likelihood:
+    """Where all logarithms bend one way, centring them first changes the cost by a known term and keeps digits."""
+
+    def __init__(self, logs: Moments, signed: bool) -> None:
+        self.logs = logs
+        mixed = signed & (logs.min < 0) & (logs.max > 0)
+        self.bend = 2.0 * mixed
+        self.offset = 2.0 * (signed & ~mixed & (logs.min < 0))
+        self.pivot = np.where(mixed, 0.0, logs.mean)
+        self.centre = Affine(self.pivot, 1.0)
+
+    def ops(self, lmbda: Floats) -> tuple[Op, ...]:
+        return self.centre, Power(lmbda - self.offset, self.bend)
+
+    def cost(self, lmbda: Floats, transformed: Moments) -> Floats:
+        """The negative log-likelihood of a row, less a constant."""
+        slope = (self.logs.mean - self.pivot) + self.logs.residual
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(np.log(transformed.sd) - lmbda * slope, nan=0.0, neginf=0.0)
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        """Where the results neither overflow nor collapse into one value."""
+        least, greatest, mean = self.logs.min, self.logs.max, self.logs.mean
+        with np.errstate(all="ignore"):
+            reach = OVERFLOW / np.maximum(greatest - least, np.maximum(abs(least), abs(greatest)))
+            high = np.where(mean < 0, np.minimum(reach, COLLAPSE / -mean), reach)
+            low = np.where(mean > 0, np.maximum(-reach, COLLAPSE / -mean), -reach)
+            low = np.where(self.bend, np.maximum(-reach, np.minimum(1, 2 + OVERFLOW / least)), low)
+            high = np.where(self.bend, np.minimum(2 + reach, np.maximum(1, OVERFLOW / greatest)), high)
+        low, high = (np.nan_to_num(bound, posinf=0, neginf=0) + self.offset for bound in (low, high))
+        return low, high
+
+    def optimum(self, tally: Tally, low: Floats, high: Floats) -> Floats:
+        """A golden-section search on the buckets' midpoints, for all groups at once. The cost is convex."""
+        tally = tally.ordered()
+        segments = Segments(sum(tally.edges()) / 2, tally.counts, tally.starts, np.arange(len(low)))  # type: ignore[arg-type]
+        groups = segments.row_groups()
+
+        def cost(lmbda: Floats) -> Floats:
+            gatherer = Spread().start(len(low))
+            gatherer.add(segments._replace(values=push(self.ops(lmbda), segments.values, groups)))
+            return self.cost(lmbda, gatherer.summary(len(low)))
+
+        best = low + GOLDEN * (high - low)
+        least = cost(best)
+        for _ in range(52):
+            trial = best + (1 - GOLDEN) * np.where(high - best > best - low, high - best, low - best)
+            found = cost(trial)
+            better = found < least
+            worse, best, least = (
+                np.where(better, best, trial),
+                np.where(better, trial, best),
+                np.minimum(found, least),
+            )
+            low, high = np.where(worse < best, worse, low), np.where(worse > best, worse, high)
+        return best

@@ -1,0 +1,146 @@
+"""Quantiles. Exact ones narrow each wanted rank to a bucket, scan by scan, until the bucket is one value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dnorm.model.ops import Abs, Affine, Op, push
+from dnorm.model.values import Floats, Ints
+from dnorm.stats.sketch import Approximate, Sketch
+from dnorm.stats.summary import Ask, Budget, Rounds, input_changed, starts_of
+from dnorm.stats.tally import Brackets, Count, Tally
+
+FIRST_CAP = 1 << 14
+"""Buckets of a group in the first scan: its table must stay in cache."""
+LEAST_SPLIT = 16
+"""Each later scan splits a bracket at least this many ways, which bounds the number of scans."""
+
+
+class Neighbours(NamedTuple):
+    """The order statistics on either side of each quantile, with a row for each group.
+
+    They are kept apart because interpolation does not commute with `log`: it must come last.
+    """
+
+    rows: Ints
+    below: Floats
+    above: Floats
+    fraction: Floats
+
+    def through(self, ops: Sequence[Op]) -> Neighbours:
+        groups = np.broadcast_to(np.arange(len(self.rows))[:, None], self.below.shape)
+        return self._replace(below=push(ops, self.below, groups), above=push(ops, self.above, groups))
+
+    def interpolated(self) -> Floats:
+        """NumPy's `linear`, to the bit."""
+        _, low, high, t = self
+        with np.errstate(all="ignore"):
+            gap = high - low
+            between = np.where(t < 0.5, low + gap * t, high - gap * (1 - t))
+            return np.where(np.isinf(gap), low * (1 - t) + high * t, between)
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """The quantiles at `levels`; then, for each of `grids`, that many evenly spaced ones.
+
+    A grid has no more knots than its group has rows; those left over are the maximum.
+    """
+
+    levels: tuple[float, ...] = ()
+    grids: tuple[int, ...] = ()
+
+    def __or__(self, other: Quantiles) -> Quantiles:
+        return Quantiles(tuple(sorted({*self.levels, *other.levels})), tuple(sorted({*self.grids, *other.grids})))
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) + sum(self.grids)
+
+    def pick(self, found: Neighbours, wanted: Quantiles) -> Neighbours:
+        """From the answer to this statistic, the answer to one that it includes."""
+        columns = [self.levels.index(level) for level in wanted.levels]
+        for knots in wanted.grids:
+            start = len(self.levels) + sum(self.grids[: self.grids.index(knots)])
+            columns += range(start, start + knots)
+        return Neighbours(found.rows, found.below[:, columns], found.above[:, columns], found.fraction[:, columns])
+
+    def scans(self, budget: Budget) -> int:
+        return 1 if budget.rank_error else 2
+
+    def rounds(self, view: tuple[Op, ...], budget: Budget) -> Rounds[Neighbours]:
+        probe = Approximate(budget.rank_error) if budget.rank_error else self._count(budget, FIRST_CAP)
+        (summary,) = yield [Ask(view, probe)]
+        rows = _totals(summary)
+        position = np.maximum(rows - 1, 0)[:, None] * self._levels(rows)
+        below = position.astype(np.int64)
+        ranks = np.hstack([below, below + (position > below)])
+        if isinstance(summary, Sketch):
+            values = np.append(summary.values, np.nan)[_locate(summary, ranks)[0]]
+        else:
+            values = yield from self._narrow(view, summary, ranks, budget)
+        values[rows == 0] = np.nan
+        return Neighbours(rows, values[:, : self.width], values[:, self.width :], position - below)
+
+    def _levels(self, rows: Ints) -> Floats:
+        levels = [np.broadcast_to(self.levels, (len(rows), len(self.levels)))]
+        for knots in self.grids:
+            last = np.maximum(np.minimum(rows, knots) - 1, 1)[:, None]
+            # Rounded as scikit-learn rounds its percentages, which decides whether a knot is in a tie.
+            levels.append(np.where(np.arange(knots) < last, np.arange(knots) * (1 / last) * 100 / 100, 1.0))
+        return np.hstack(levels)
+
+    def _count(self, budget: Budget, most: int, within: Brackets | None = None) -> Count:
+        return Count(budget.room, 2 * self.width * LEAST_SPLIT, most, within)
+
+    def _narrow(self, view: tuple[Op, ...], tally: Tally, ranks: Ints, budget: Budget) -> Rounds[Floats]:
+        values = np.full(ranks.shape, np.nan)
+        while True:
+            tally = tally.ordered()
+            entries, ranks = _locate(tally, ranks)
+            occupied = np.diff(tally.starts) > 0
+            exact, coarse = occupied & (tally.shift == 0), occupied & (tally.shift > 0)
+            values[exact] = tally.edges()[0][entries[exact]]
+            if not coarse.any():
+                return values
+            wanted = np.unique(entries[coarse])
+            chosen = Tally(wanted.searchsorted(tally.starts), tally.buckets[wanted], tally.counts[wanted], tally.shift)
+            # From here on, a rank counts only the rows in its group's brackets.
+            before = starts_of(chosen.counts)
+            ranks += before[wanted.searchsorted(entries)] - before[chosen.starts[:-1], None]
+            expected = _totals(chosen)
+            within = Brackets(chosen.starts, chosen.buckets, chosen.shift)
+            del tally, entries
+            (tally,) = yield [Ask(view, self._count(budget, int(expected.max()), within))]
+            if not np.array_equal(_totals(tally), expected):
+                raise input_changed("a column's values are not the same")
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """The median, and the median of the absolute deviations from it."""
+
+    def scans(self, budget: Budget) -> int:
+        return 2 * Quantiles().scans(budget)
+
+    def rounds(self, view: tuple[Op, ...], budget: Budget) -> Rounds[tuple[Floats, Floats]]:
+        middle = Quantiles((0.5,))
+        median = (yield from middle.rounds(view, budget)).interpolated()[:, 0]
+        deviation = yield from middle.rounds((*view, Affine(median, 1.0), Abs()), budget)
+        return median, deviation.interpolated()[:, 0]
+
+
+def _totals(summary: Tally | Sketch) -> Ints:
+    return np.diff(starts_of(summary.counts)[summary.starts])
+
+
+def _locate(summary: Tally | Sketch, ranks: Ints) -> tuple[Ints, Ints]:
+    """The entry that holds each group's ranks, and the rank within that entry."""
+    before = starts_of(summary.counts)
+    overall = ranks + before[summary.starts[:-1], None]
+    entries = before.searchsorted(overall, "right") - 1
+    return entries, overall - before[entries]

@@ -1,0 +1,272 @@
+"""Exact counts of values in buckets that are as fine as a fixed number of them allows.
+
+A float's bits, read as an integer `key`, sort like the float. Its bucket is `key >> shift`, and each
+group has the smallest shift at which no more than `cap` buckets are occupied. So the buckets follow
+the data: a narrow column gets narrow ones, an outlier or a tie takes just one, and at shift 0 they
+are the distinct values themselves. The result does not depend on the order of adding or merging.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dnorm.model.values import Floats, Ints
+from dnorm.stats.jit import Bytes, helper, kernel
+from dnorm.stats.summary import UNWEIGHTED, Segments, starts_of
+
+MAGNITUDE = 0x7FFFFFFFFFFFFFFF
+LARGEST = 0x7FEFFFFFFFFFFFFF
+"""The bits of the largest finite float."""
+MARKS = 1 << 16
+
+
+class Tally(NamedTuple):
+    """Group g has the buckets `starts[g]` to `starts[g + 1]`."""
+
+    starts: Ints
+    buckets: Ints
+    counts: Ints
+    shift: Ints
+
+    def ordered(self) -> Tally:
+        """With each group's buckets ascending."""
+        bounds = zip(self.starts[:-1].tolist(), self.starts[1:].tolist(), strict=True)
+        order = np.concatenate([UNWEIGHTED, *(start + self.buckets[start:stop].argsort() for start, stop in bounds)])
+        return self._replace(buckets=self.buckets[order], counts=self.counts[order])
+
+    def edges(self) -> tuple[Floats, Floats]:
+        """The least and the greatest value that each bucket can hold."""
+        shift = np.repeat(self.shift, np.diff(self.starts))
+        low = self.buckets << shift
+        high = low | ~(-1 << shift)
+        return tuple(_flip(key.clip(~LARGEST, LARGEST)).view(np.float64) for key in (low, high))  # type: ignore[return-value]
+
+
+class Brackets(NamedTuple):
+    """Some buckets of an earlier tally, ascending in each group."""
+
+    starts: Ints
+    buckets: Ints
+    shift: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Count:
+    """The probe for a `Tally` of all values, or of those `within` some brackets."""
+
+    room: int
+    """Buckets for all groups together."""
+    least: int
+    most: int
+    """Bounds on the buckets of one group."""
+    within: Brackets | None = None
+
+    @property
+    def group_bytes(self) -> int:
+        return 32 * self.least
+
+    def start(self, groups: int) -> TallyGatherer:
+        return TallyGatherer(self, groups)
+
+
+class TallyGatherer:
+    """An open hash table for each group that is counted: slots of a bucket and its count."""
+
+    def __init__(self, probe: Count, groups: int) -> None:
+        self.within = probe.within
+        self.counted = np.ones(groups, bool) if probe.within is None else np.diff(probe.within.starts) > 0
+        self.table_of = np.maximum(np.cumsum(self.counted) - 1, 0)
+        tables = max(1, int(self.counted.sum()))
+        share = 1 << max(0, (probe.room >> (tables - 1).bit_length()).bit_length() - 1)
+        self.cap = 1 << (max(probe.least, min(probe.most, share)) - 1).bit_length()
+        self.tables = np.zeros(tables * self.cap * 4, np.int64)
+        self.state = np.zeros((tables, 2), np.int64)  # shift, occupied slots
+
+    def add(self, segments: Segments) -> None:
+        values, weights, starts, groups = segments
+        bits = values.view(np.int64)
+        if self.within is not None:
+            kept, kept_weights, kept_starts = (
+                np.empty_like(bits),
+                np.empty_like(weights),
+                np.empty_like(starts),
+            )
+            marks = np.zeros(MARKS, np.uint8)
+            selected = kept, kept_weights, kept_starts
+            _select(bits, weights, len(weights), starts, groups, len(groups), *self.within, marks, *selected)
+            bits, weights, starts = selected
+        self._count(bits, weights, starts, groups, np.zeros_like(groups), LARGEST)
+
+    def absorb(self, summary: Tally, groups: Ints) -> None:
+        keys = summary.buckets << np.repeat(summary.shift, np.diff(summary.starts))
+        self._count(_flip(keys), summary.counts, summary.starts, groups, summary.shift, MAGNITUDE)
+
+    def summary(self, groups: int) -> Tally:
+        every = np.flatnonzero(self.counted)
+        self._count(UNWEIGHTED, UNWEIGHTED, np.zeros(len(every) + 1, np.int64), every, np.zeros_like(every), 0, True)
+        shift, sizes = (self.state[self.table_of] * self.counted[:, None])[:groups].T.copy()
+        buckets, counts = np.empty((2, sizes.sum() + 1), np.int64)
+        _occupied(self.tables, len(self.tables) // 2, buckets, counts)
+        return Tally(starts_of(sizes), buckets[:-1], counts[:-1], shift)
+
+    def _count(
+        self,
+        bits: Ints,
+        weights: Ints,
+        starts: Ints,
+        groups: Ints,
+        floors: Ints,
+        largest: int,
+        final: bool = False,
+    ) -> None:
+        # A table may run half over its cap until the end, which saves most of the coarsening.
+        full = self.cap if final else self.cap * 3 // 2
+        tables, scratch = self.table_of[groups], np.empty(4 * self.cap + 2, np.int64)
+        segments = bits, weights, len(weights), starts, tables, len(tables)
+        _count(*segments, floors, largest, self.tables, self.state, self.cap, full, scratch)
+
+
+@helper()
+def _flip(bits: Ints) -> Ints:
+    """From a float's bits to its key, and back."""
+    return bits ^ ((bits >> 63) & MAGNITUDE)
+
+
+@helper()
+def _insert(tables: Ints, base: int, mask: int, bucket: int, count: int) -> bool:
+    """Returns whether the bucket is new. Neighbouring buckets, the usual case, never collide."""
+    slot = bucket & mask
+    if tables[base + 2 * slot] != bucket and tables[base + 2 * slot + 1]:
+        mixed = np.uint64(bucket ^ (bucket >> 31)) * np.uint64(0x9E3779B97F4A7C15)
+        slot = np.int64(mixed >> np.uint64(38)) & mask  # type: ignore[assignment]
+        step = np.int64(mixed >> np.uint64(24)) | 1
+        while tables[base + 2 * slot] != bucket and tables[base + 2 * slot + 1]:
+            slot = (slot + step) & mask  # type: ignore[assignment]
+    had = tables[base + 2 * slot + 1]
+    tables[base + 2 * slot] = bucket
+    tables[base + 2 * slot + 1] = had + count
+    return had == 0  # type: ignore[no-any-return]
+
+
+@helper()
+def _coarsen(tables: Ints, state: Ints, table: int, cap: int, floor: int, scratch: Ints) -> None:
+    """Refills a table at the smallest shift, from `floor` up, that leaves at most `cap` buckets."""
+    base, mask, shift, entries = table * cap * 4, cap * 2 - 1, state[2 * table], 0
+    for slot in range(base, base + cap * 4, 2):
+        scratch[2 * entries] = tables[slot]
+        scratch[2 * entries + 1] = tables[slot + 1]
+        entries += tables[slot + 1] != 0
+    # The first coarsening is a long way, so it bisects; later ones are a step or two.
+    low, high = floor, 63
+    while True:
+        trial, used = (low + high) >> 1 if shift == 0 and entries > cap else low, 0
+        for slot in range(base, base + cap * 4):
+            tables[slot] = 0
+        for i in range(entries):
+            used += _insert(tables, base, mask, scratch[2 * i] >> (trial - shift), scratch[2 * i + 1])
+            if used > cap:
+                break
+        if used > cap:
+            low = trial + 1
+        elif trial > low:
+            high = trial
+        else:
+            state[2 * table] = trial
+            state[2 * table + 1] = used
+            return
+
+
+@kernel
+def _count(
+    bits: Ints,
+    weights: Ints,
+    weighted: int,
+    starts: Ints,
+    table_of: Ints,
+    segments: int,
+    floors: Ints,
+    largest: int,
+    tables: Ints,
+    state: Ints,
+    cap: int,
+    full: int,
+    scratch: Ints,
+) -> int:
+    """Counts each segment at a shift of at least its floor, and skips magnitudes above `largest`."""
+    for segment in range(segments):
+        table, i, stop = table_of[segment], starts[segment], starts[segment + 1]
+        base, mask = table * cap * 4, cap * 2 - 1
+        while True:
+            floor = state[2 * table] + (state[2 * table + 1] > full)
+            floor = floors[segment] if floors[segment] > floor else floor
+            if floor > state[2 * table]:
+                _coarsen(tables, state, table, cap, floor, scratch)
+            if i == stop:
+                break
+            shift, used = state[2 * table], state[2 * table + 1]
+            while i < stop:
+                value, weight = bits[i], weights[i] if weighted else 1
+                i += 1
+                if value & MAGNITUDE <= largest and _insert(tables, base, mask, _flip(value) >> shift, weight):
+                    used += 1
+                    if used > full:
+                        break
+            state[2 * table + 1] = used
+    return 0
+
+
+@kernel
+def _occupied(tables: Ints, slots: int, buckets: Ints, counts: Ints) -> int:
+    found = 0
+    for slot in range(slots):
+        buckets[found] = tables[2 * slot]
+        counts[found] = tables[2 * slot + 1]
+        found += tables[2 * slot + 1] != 0
+    return found
+
+
+@kernel
+def _select(
+    bits: Ints,
+    weights: Ints,
+    weighted: int,
+    starts: Ints,
+    groups: Ints,
+    segments: int,
+    bracket_starts: Ints,
+    brackets: Ints,
+    shifts: Ints,
+    marks: Bytes,
+    kept: Ints,
+    kept_weights: Ints,
+    kept_starts: Ints,
+) -> int:
+    """Keeps the values inside their group's brackets. A table of marks drops most others without a branch."""
+    found = 0
+    for segment in range(segments):
+        group, kept_starts[segment] = groups[segment], found
+        first, last, shift, marked = bracket_starts[group], bracket_starts[group + 1], shifts[group], found
+        if first == last:
+            continue
+        for j in range(first, last):
+            marks[brackets[j] & (MARKS - 1)] = 1
+        for i in range(starts[segment], starts[segment + 1]):
+            kept[marked] = i
+            marked += marks[(_flip(bits[i]) >> shift) & (MARKS - 1)]
+        for j in range(first, last):
+            marks[brackets[j] & (MARKS - 1)] = 0
+        for candidate in range(found, marked):
+            i = kept[candidate]
+            bucket, j, width = _flip(bits[i]) >> shift, first, last - first
+            while width > 1:
+                j += (width >> 1) * (brackets[j + (width >> 1)] <= bucket)
+                width -= width >> 1
+            kept[found] = bits[i]
+            if weighted:
+                kept_weights[found] = weights[i]
+            found += brackets[j] == bucket
+    kept_starts[segments] = found
+    return found
