@@ -56,15 +56,6 @@ def in_this_process() -> Iterator[None]:
 _local = ContextVar("local", default=False)
 
 
-def threads() -> int:
-    """How many tasks run at once."""
-    import dask.config
-    from dask.system import CPU_COUNT
-
-    client = None if _local.get() else current_client()
-    return max(1, sum(client.nthreads().values())) if client else int(dask.config.get("num_workers", None) or CPU_COUNT)
-
-
 def run_all(function: Callable[[Any, Any], T], items: Items, shared: Any, label: str) -> list[T]:
     """`function(item, shared)` for each item, in order. `shared` enters the graph once."""
     if not len(items):
@@ -86,6 +77,7 @@ def reduce_all(function: Callable[[Any, Any], T], merge: Callable[..., T], items
 
 
 def _compute(function: Any, merge: Any, items: Items, shared: Any, client: Any, advance: Any) -> Any:
+    import dask.config
     from dask.base import get_scheduler
     from dask.task_spec import DataNode, Task, TaskRef
     from dask.threaded import get as get_threaded
@@ -111,7 +103,8 @@ def _compute(function: Any, merge: Any, items: Items, shared: Any, client: Any, 
         finally:
             if topic:
                 client.unsubscribe_topic(topic)
-    get = get_threaded if _local.get() else get_scheduler() or get_threaded
+    # Asked for no reason, Dask imports `distributed` to look for a client.
+    get = get_scheduler() if dask.config.get("scheduler", None) and not _local.get() else get_threaded
     if not advance:
         return get(graph, level)[0]
     from dask.callbacks import Callback

@@ -40,6 +40,8 @@ class Reader(io.RawIOBase):
             self._blocks += [(at, min(at + BLOCK, stop)) for at in range(start, stop, BLOCK)]
 
     def read_at(self, start: int, size: int) -> bytes:
+        if self.file.location.is_local and len(data := self._local(start).read(size)) == size:
+            return data  # type: ignore[no-any-return]
         out = bytearray(size)
         self.fill(start, memoryview(out))
         return bytes(out)

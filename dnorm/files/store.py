@@ -39,7 +39,7 @@ class Location:
 
     @property
     def is_local(self) -> bool:
-        return isinstance(self.fs, LocalFileSystem)
+        return type(self.fs) is LocalFileSystem
 
     @property
     def name(self) -> str:

@@ -46,7 +46,11 @@ def _scramble(bits: int) -> np.uint64:
 def _add(sums: Ints, bits: Ints, weights: Ints, weighted: int, starts: Ints, groups: Ints, count: int) -> int:
     for segment in range(count):
         total = np.uint64(0)  # unsigned, since only that is defined to wrap around
-        for i in range(starts[segment], starts[segment + 1]):
-            total += _scramble(bits[i]) * np.uint64(weights[i] if weighted else 1)
+        if weighted:
+            for i in range(starts[segment], starts[segment + 1]):
+                total += _scramble(bits[i]) * np.uint64(weights[i])
+        else:
+            for i in range(starts[segment], starts[segment + 1]):
+                total += _scramble(bits[i])
         sums[groups[segment]] = np.uint64(sums[groups[segment]]) + total
     return 0

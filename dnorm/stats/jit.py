@@ -32,6 +32,7 @@ _ARRAYS: dict[str, np.dtype[Any]] = {
     "Floats": np.dtype(np.float64),
     "Ints": np.dtype(np.int64),
 }
+_POINTER_AT = ctypes.c_void_p.from_address
 _helpers: list[tuple[Callable[..., Any], set[str]]] = []
 _lock = threading.Lock()
 
@@ -49,7 +50,21 @@ def helper(*fastmath: str) -> Callable[[F], F]:
     return register
 
 
-def kernel(function: Callable[P, int]) -> Callable[P, int]:
+def lesser(one: float, other: float) -> float:
+    """For kernels: `min` of values that are not NaN. Unlike `min`, it lets a loop use vectors."""
+    return min(one, other)
+
+
+def greater(one: float, other: float) -> float:
+    return max(one, other)
+
+
+def brief_kernel(function: Callable[P, int]) -> Callable[P, int]:
+    """A kernel that keeps the GIL, since handing it over would take longer than the call."""
+    return kernel(function, ctypes.PYFUNCTYPE)
+
+
+def kernel(function: Callable[P, int], prototype: Any = ctypes.CFUNCTYPE) -> Callable[P, int]:
     """Compiles on first use. Each parameter is annotated `int`, `Bytes`, `Floats` or `Ints`."""
     kinds = [_ARRAYS.get(kind) for name, kind in function.__annotations__.items() if name != "return"]
 
@@ -58,7 +73,7 @@ def kernel(function: Callable[P, int]) -> Callable[P, int]:
         with _lock:
             address = _load(function, tuple(kinds))
         types = [ctypes.c_int64 if kind is None else ctypes.c_void_p for kind in kinds]
-        return ctypes.CFUNCTYPE(ctypes.c_int64, *types)(address)
+        return prototype(ctypes.c_int64, *types)(address)
 
     @wraps(function)
     def call(*args: Any) -> int:
@@ -72,7 +87,8 @@ def kernel(function: Callable[P, int]) -> Callable[P, int]:
 def _address(array: NDArray[Any], dtype: np.dtype[Any]) -> int:
     if array.dtype != dtype or not array.flags.c_contiguous:
         raise TypeError(f"A kernel needs a contiguous array of {dtype}, not {array.dtype} {array.strides}")
-    return array.ctypes.data
+    # NumPy's PyArray_DATA, which is part of its stable ABI. `array.ctypes.data` costs more than a small kernel.
+    return _POINTER_AT(id(array) + object.__basicsize__).value or 0
 
 
 @cache
@@ -127,6 +143,7 @@ def _compile(function: Callable[..., int], kinds: tuple[np.dtype[Any] | None, ..
     import numba
     from numba.extending import register_jitable
 
+    _define_extremes()
     while _helpers:
         part, fastmath = _helpers.pop()
         register_jitable(fastmath=fastmath, error_model="numpy", forceinline=True)(part)
@@ -141,3 +158,21 @@ def _compile(function: Callable[..., int], kinds: tuple[np.dtype[Any] | None, ..
         elif not symbol.name.startswith("llvm.") and symbol.name != "sqrt":
             raise TypeError(f"The kernel {function.__name__} needs {symbol.name}, which only Numba provides")
     return cast(bytes, _target()[0].emit_object(module))
+
+
+@cache
+def _define_extremes() -> None:
+    from numba import float64
+    from numba.extending import lower_builtin, type_callable
+
+    for function, name in ((lesser, "llvm.minnum"), (greater, "llvm.maxnum")):
+
+        def lower(context: Any, builder: Any, signature: Any, args: Any, name: str = name) -> Any:
+            from llvmlite.ir import FunctionType
+
+            double = args[0].type
+            intrinsic = builder.module.declare_intrinsic(name, [double], FunctionType(double, [double, double]))
+            return builder.call(intrinsic, args, fastmath=("nnan", "nsz"))
+
+        type_callable(function)(lambda _: lambda one, other: float64(float64, float64))
+        lower_builtin(function, float64, float64)(lower)

@@ -10,7 +10,7 @@ import numpy as np
 
 from dnorm.model.ops import Abs, Op
 from dnorm.model.values import Floats, Ints
-from dnorm.stats.jit import helper, kernel
+from dnorm.stats.jit import greater, helper, kernel, lesser
 from dnorm.stats.summary import Ask, Budget, Rounds, Segments
 
 ROWS, INFINITE, LOW, HIGH, MEAN, RESIDUAL, SD, WIDTH = range(8)
@@ -81,15 +81,10 @@ def _sum(total: float, value: float) -> float:
     return total + value
 
 
-@helper("nnan", "nsz")
-def _extremes(low: float, high: float, value: float) -> tuple[float, float]:
-    return (value if value < low else low), (value if value > high else high)
-
-
 @helper()
 def _unit(low: float, high: float) -> float:
     """A power of two that brings this range to where squares neither overflow nor vanish."""
-    size = high if high > -low else -low
+    size = greater(high, -low)
     return 2.0**-600 if size > 1e120 else 2.0**600 if size < 1e-120 else 1.0
 
 
@@ -98,8 +93,7 @@ def _merge(state: Floats, at: int, n: float, low: float, high: float, mean: floa
     """Chan's update, with the mean carried in two floats."""
     had = state[at + ROWS]
     if had > 0:
-        low = low if low < state[at + LOW] else state[at + LOW]
-        high = high if high > state[at + HIGH] else state[at + HIGH]
+        low, high = lesser(low, state[at + LOW]), greater(high, state[at + HIGH])
         unit = _unit(low, high)
         old, new = had / (had + n), n / (had + n)
         old_mean, old_rest, old_sd = (
@@ -131,7 +125,7 @@ def _run(state: Floats, at: int, x: Floats, start: int, stop: int, weighted: boo
     low = high = x[start]
     n, total = float(stop - start), 0.0
     for i in range(start, stop):
-        low, high = _extremes(low, high, x[i])
+        low, high = lesser(low, x[i]), greater(high, x[i])
         total = _sum(total, x[i])
     if not (weighted or abs(total) < math.inf):
         return False
@@ -180,16 +174,18 @@ def _add(
         while start < end:
             stop = start + RUN if start + RUN < end else end
             if weighted or not _run(state, at, x, start, stop, False):
-                kept = infinite = 0
+                # A value that is not finite is swapped for one that is, with no weight.
+                first, infinite = start, 0
+                while first < stop - 1 and not abs(x[first]) < math.inf:
+                    first += 1
+                stand_in = x[first]
                 for i in range(start, stop):
-                    weight = weights[i] if weighted else 1
-                    scratch[kept] = x[i]
-                    scratch[RUN + kept] = weight
-                    kept += abs(x[i]) < math.inf
-                    if abs(x[i]) == math.inf:
-                        infinite += weight
-                if kept:
-                    _run(state, at, scratch, kept - kept, kept, True)
+                    weight, finite = weights[i] if weighted else 1, abs(x[i]) < math.inf
+                    scratch[i - start] = x[i] if finite else stand_in
+                    scratch[RUN + i - start] = weight if finite else 0
+                    infinite += weight if abs(x[i]) == math.inf else 0
+                if abs(stand_in) < math.inf:
+                    _run(state, at, scratch, start - start, stop - start, True)
                 state[at + INFINITE] += infinite
                 all_infinite += infinite
             start = stop

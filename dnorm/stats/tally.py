@@ -9,7 +9,7 @@ are the distinct values themselves. The result does not depend on the order of a
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -89,13 +89,8 @@ class TallyGatherer:
         values, weights, starts, groups = segments
         bits = values.view(np.int64)
         if self.within is not None:
-            kept, kept_weights, kept_starts = (
-                np.empty_like(bits),
-                np.empty_like(weights),
-                np.empty_like(starts),
-            )
+            selected = np.empty(len(bits) + 1, np.int64), np.empty_like(weights), np.empty_like(starts)
             marks = np.zeros(MARKS, np.uint8)
-            selected = kept, kept_weights, kept_starts
             _select(bits, weights, len(weights), starts, groups, len(groups), *self.within, marks, *selected)
             bits, weights, starts = selected
         self._count(bits, weights, starts, groups, np.zeros_like(groups), LARGEST)
@@ -126,25 +121,46 @@ class TallyGatherer:
         full = self.cap if final else self.cap * 3 // 2
         tables, scratch = self.table_of[groups], np.empty(4 * self.cap + 2, np.int64)
         segments = bits, weights, len(weights), starts, tables, len(tables)
-        _count(*segments, floors, largest, self.tables, self.state, self.cap, full, scratch)
+        _count(
+            *segments,
+            floors,
+            largest,
+            self.tables,
+            self.state,
+            self.cap,
+            full,
+            scratch,
+            np.empty(8 * self.cap, np.uint8),
+        )
 
 
 @helper()
-def _flip(bits: Ints) -> Ints:
+def _flip(bits: Any) -> Any:
     """From a float's bits to its key, and back."""
     return bits ^ ((bits >> 63) & MAGNITUDE)
 
 
 @helper()
+def _home(bucket: int, mask: int) -> int:
+    """Neighbouring buckets, the usual case, never collide. Negative ones start half a table away."""
+    sign = bucket >> 63
+    return ((bucket ^ sign) + (sign & ((mask + 1) >> 1))) & mask
+
+
+@helper()
+def _hash(bucket: int) -> int:
+    return int(np.int64((np.uint64(bucket ^ (bucket >> 31)) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(34)))
+
+
+@helper()
 def _insert(tables: Ints, base: int, mask: int, bucket: int, count: int) -> bool:
-    """Returns whether the bucket is new. Neighbouring buckets, the usual case, never collide."""
-    slot = bucket & mask
-    if tables[base + 2 * slot] != bucket and tables[base + 2 * slot + 1]:
-        mixed = np.uint64(bucket ^ (bucket >> 31)) * np.uint64(0x9E3779B97F4A7C15)
-        slot = np.int64(mixed >> np.uint64(38)) & mask  # type: ignore[assignment]
-        step = np.int64(mixed >> np.uint64(24)) | 1
-        while tables[base + 2 * slot] != bucket and tables[base + 2 * slot + 1]:
-            slot = (slot + step) & mask  # type: ignore[assignment]
+    """Returns whether the bucket is new."""
+    slot = _home(bucket, mask)
+    if (tables[base + 2 * slot] != bucket) & (tables[base + 2 * slot + 1] != 0):
+        slot = _hash(bucket) & mask
+        step = _hash(bucket + 1) >> 4 | 1
+        while (tables[base + 2 * slot] != bucket) & (tables[base + 2 * slot + 1] != 0):
+            slot = (slot + step) & mask
     had = tables[base + 2 * slot + 1]
     tables[base + 2 * slot] = bucket
     tables[base + 2 * slot + 1] = had + count
@@ -152,31 +168,55 @@ def _insert(tables: Ints, base: int, mask: int, bucket: int, count: int) -> bool
 
 
 @helper()
-def _coarsen(tables: Ints, state: Ints, table: int, cap: int, floor: int, scratch: Ints) -> None:
+def _add_four(tables: Ints, base: int, mask: int, bits: Ints, i: int, shift: int) -> bool:
+    """The usual case: four values whose buckets are at home. Up to a shift of 52, those cannot be inf or NaN.
+
+    All loads come before any store, since many processors make a load wait for the addresses of earlier stores.
+    """
+    a, b = _flip(bits[i]) >> shift, _flip(bits[i + 1]) >> shift
+    c, d = _flip(bits[i + 2]) >> shift, _flip(bits[i + 3]) >> shift
+    p, q = base + 2 * _home(a, mask), base + 2 * _home(b, mask)
+    r, s = base + 2 * _home(c, mask), base + 2 * _home(d, mask)
+    if (tables[p] ^ a) | (tables[q] ^ b) | (tables[r] ^ c) | (tables[s] ^ d):
+        return False
+    if not (tables[base + 1] or (a and b and c and d)):  # an empty first slot looks like bucket 0, whose home it is
+        return False
+    tables[p + 1] += 1
+    tables[q + 1] += 1
+    tables[r + 1] += 1
+    tables[s + 1] += 1
+    return True
+
+
+@helper()
+def _coarsen(tables: Ints, state: Ints, table: int, cap: int, floor: int, scratch: Ints, seen: Bytes) -> None:
     """Refills a table at the smallest shift, from `floor` up, that leaves at most `cap` buckets."""
     base, mask, shift, entries = table * cap * 4, cap * 2 - 1, state[2 * table], 0
-    for slot in range(base, base + cap * 4, 2):
+    for slot in range(base, base + cap * 4 if state[2 * table + 1] else base, 2):
         scratch[2 * entries] = tables[slot]
         scratch[2 * entries + 1] = tables[slot + 1]
         entries += tables[slot + 1] != 0
-    # The first coarsening is a long way, so it bisects; later ones are a step or two.
-    low, high = floor, 63
-    while True:
-        trial, used = (low + high) >> 1 if shift == 0 and entries > cap else low, 0
+    # The first coarsening is a long way. Distinct hashes are quick to count, and never outnumber the buckets.
+    high = 63 if shift == 0 and entries > cap else floor
+    while floor < high:
+        trial, used = (floor + high) >> 1, 0
+        for i in range(8 * cap):
+            seen[i] = 1
+        for i in range(entries):
+            slot = _hash(scratch[2 * i] >> trial) & (8 * cap - 1)
+            used += seen[slot]
+            seen[slot] = 0
+        floor, high = (trial + 1, high) if used > cap else (floor, trial)
+    used = cap + 1 if entries else 0
+    while used > cap:
+        used = 0
         for slot in range(base, base + cap * 4):
             tables[slot] = 0
         for i in range(entries):
-            used += _insert(tables, base, mask, scratch[2 * i] >> (trial - shift), scratch[2 * i + 1])
-            if used > cap:
-                break
-        if used > cap:
-            low = trial + 1
-        elif trial > low:
-            high = trial
-        else:
-            state[2 * table] = trial
-            state[2 * table + 1] = used
-            return
+            used += _insert(tables, base, mask, scratch[2 * i] >> (floor - shift), scratch[2 * i + 1])
+        floor += used > cap
+    state[2 * table] = floor
+    state[2 * table + 1] = used
 
 
 @kernel
@@ -194,6 +234,7 @@ def _count(
     cap: int,
     full: int,
     scratch: Ints,
+    seen: Bytes,
 ) -> int:
     """Counts each segment at a shift of at least its floor, and skips magnitudes above `largest`."""
     for segment in range(segments):
@@ -203,17 +244,18 @@ def _count(
             floor = state[2 * table] + (state[2 * table + 1] > full)
             floor = floors[segment] if floors[segment] > floor else floor
             if floor > state[2 * table]:
-                _coarsen(tables, state, table, cap, floor, scratch)
+                _coarsen(tables, state, table, cap, floor, scratch, seen)
             if i == stop:
                 break
             shift, used = state[2 * table], state[2 * table + 1]
-            while i < stop:
-                value, weight = bits[i], weights[i] if weighted else 1
-                i += 1
-                if value & MAGNITUDE <= largest and _insert(tables, base, mask, _flip(value) >> shift, weight):
-                    used += 1
-                    if used > full:
-                        break
+            while i < stop and used <= full:
+                if i + 4 <= stop and shift <= 52 and not weighted and _add_four(tables, base, mask, bits, i, shift):
+                    i += 4
+                    continue
+                for j in range(i, i + 4 if i + 4 < stop else stop):
+                    if bits[j] & MAGNITUDE <= largest:
+                        used += _insert(tables, base, mask, _flip(bits[j]) >> shift, weights[j] if weighted else 1)
+                i = j + 1
             state[2 * table + 1] = used
     return 0
 
@@ -253,9 +295,18 @@ def _select(
             continue
         for j in range(first, last):
             marks[brackets[j] & (MARKS - 1)] = 1
-        for i in range(starts[segment], starts[segment + 1]):
-            kept[marked] = i
-            marked += marks[(_flip(bits[i]) >> shift) & (MARKS - 1)]
+        stop = starts[segment + 1]
+        for run in range(starts[segment], stop, 8):
+            hits = 0
+            if run + 8 > stop:
+                hits = 255 >> (run + 8 - stop)
+            else:
+                for k in range(8):
+                    hits |= int(np.int64(marks[(_flip(bits[run + k]) >> shift) & (MARKS - 1)])) << k
+            if hits:
+                for k in range(8):
+                    kept[marked] = run + k
+                    marked += (hits >> k) & 1
         for j in range(first, last):
             marks[brackets[j] & (MARKS - 1)] = 0
         for candidate in range(found, marked):

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from dnorm.files.parquet import codecs, thrift
 from dnorm.files.parquet import pages as page
+from dnorm.files.parquet import thrift
+from dnorm.files.parquet.codecs import Packer
 from dnorm.files.parquet.footer import DOUBLE, FLOAT
 from dnorm.files.parquet.thrift import i32, varint
 from dnorm.model.values import Array, Mask
 
 Piece = bytes | memoryview
-WORTHWHILE = 0.97
-"""A page is stored compressed only if that shrinks it to this share."""
 PAGE_ROWS = 1 << 16
 
 
@@ -27,7 +26,7 @@ class NewChunk:
 
     name: str
     dtype: np.dtype[Any]
-    codec: int
+    packer: Packer
     rows: int
     size: int = 0
     raw_size: int = 0
@@ -37,14 +36,13 @@ class NewChunk:
     low: float = np.inf
     high: float = -np.inf
     has_nan: bool = False
-    skip: int = 0
-    """Pages to store as they are before compression is tried again."""
 
     def dictionary(self, entries: memoryview, encoding: int) -> list[Piece]:
-        body = codecs.deflater(self.codec)(entries)
-        head = _header(page.DICTIONARY, len(entries), len(body), len(entries) // self.dtype.itemsize, encoding)
-        self.dictionary_size = len(head) + len(body)
-        return self._page(encoding, len(entries), head, body)
+        body = self.packer.packed(entries)
+        size = sum(map(len, body))
+        head = _header(page.DICTIONARY, len(entries), size, len(entries) // self.dtype.itemsize, encoding)
+        self.dictionary_size = len(head) + size
+        return self._page(encoding, len(entries), head, *body)
 
     def indices(self, row: list[int], body: memoryview) -> list[Piece]:
         """An old page of dictionary indices, under a header without its statistics."""
@@ -54,15 +52,7 @@ class NewChunk:
 
     def plain(self, rows: int, levels: Piece, values: memoryview) -> list[Piece]:
         """Always a version 2 page, since only that can say that it is not compressed."""
-        body: Piece = values
-        if self.skip:
-            self.skip -= 1
-        elif self.codec and len(values):
-            deflate, sample = codecs.deflater(self.codec), values[: 1 << 15]
-            if len(packed := deflate(sample)) > WORTHWHILE * len(sample):
-                self.skip = 15
-            elif len(packed := packed if len(sample) == len(values) else deflate(values)) < len(values):
-                body = packed
+        body = self.packer.shrunk(values) or values
         raw_size, nulls = len(levels) + len(values), rows - len(values) // self.dtype.itemsize
         head = _header(
             page.DATA_V2,
@@ -108,7 +98,7 @@ class NewChunk:
         the step in field id and the type."""
         dictionary = b"\x26%s\x1c" % varint(2 * start) if self.dictionary_size else b"\x3c"
         return b"\x26\x00\x1c%s\x16%s\x16%s\x16%s\x26%s%s%s\x00\x00" % (
-            _description(self.name, self.dtype.itemsize, frozenset(self.encodings), self.codec),
+            _description(self.name, self.dtype.itemsize, frozenset(self.encodings), self.packer.codec),
             varint(2 * self.rows),
             varint(2 * self.raw_size),
             varint(2 * self.size),

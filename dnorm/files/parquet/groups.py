@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from dnorm.errors import DataError
 from dnorm.files.parquet import thrift
 from dnorm.files.parquet.footer import INT96, Encrypted, Layout, read_footer, reading
-from dnorm.files.parquet.thrift import AT, EACH, TO, VALUE, Damaged, path
+from dnorm.files.parquet.thrift import AT, EACH, VALUE, Damaged, path
 from dnorm.files.reader import Reader, fetchers
 from dnorm.files.table import File, Survey, runs
 from dnorm.model.values import BLOCK, Ints
@@ -28,13 +28,13 @@ _PATHS = [
     path(*_CHUNK),
     *(path(*_CHUNK, field) for field in (1, 2, 4, 5, 6, 7, 8)),
     *(path(*_META, field) for field in (1, 4, 5, 6, 7, 9, 10, 11, 14, 15)),
+    path(*_META, 2, EACH),
 ]
 (
     WHOLE, FILE_PATH, FILE_OFFSET, OFFSET_INDEX, OFFSET_INDEX_SIZE, COLUMN_INDEX, COLUMN_INDEX_SIZE, CRYPTO,
-    TYPE, CODEC, VALUES, RAW_SIZE, SIZE, DATA_PAGE, INDEX_PAGE, DICTIONARY_PAGE, BLOOM, BLOOM_SIZE,
+    TYPE, CODEC, VALUES, RAW_SIZE, SIZE, DATA_PAGE, INDEX_PAGE, DICTIONARY_PAGE, BLOOM, BLOOM_SIZE, ENCODINGS,
 ) = range(len(_PATHS))  # fmt: skip
-_ENCODINGS = path(*_META, 2, EACH)
-_PLAIN_ENCODINGS = np.isin(np.arange(32), [0, 2, 3, 4, 8])  # plain, dictionary, and those of levels
+_PLAIN_ENCODINGS = sum(1 << number for number in (0, 2, 3, 4, 8))  # plain, dictionary, and those of levels
 
 
 class Chunk(NamedTuple):
@@ -53,6 +53,8 @@ class RowGroup(NamedTuple):
     source: ParquetSlice
     reader: Reader
     rows: int
+    size: int
+    """Its bytes, uncompressed."""
     chunks: list[Chunk]
     data: bytes
     """Holds its metadata, between `start` and `stop`."""
@@ -60,10 +62,6 @@ class RowGroup(NamedTuple):
     stop: int
     table: Ints
     """For each chunk, the tape rows of the fields above."""
-
-    @property
-    def size(self) -> int:
-        return sum(max(chunk.stop - chunk.start, chunk.raw_size) for chunk in self.chunks)
 
     def decoded(self, columns: Sequence[str] | None, keys: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
         return decode([self], columns, keys)
@@ -100,26 +98,15 @@ class ParquetSlice:
         outside = (start < 4) | (start > self.data_end) | (size <= 0) | (size > self.data_end - start)
         if ((outside | (values < rows.repeat(width)) | (raw < 0)) & (rows.repeat(width) > 0)).any():
             raise Damaged("a column chunk lies outside the data, or is too short")
-        encodings = tape[tape[:, thrift.PATH] == _ENCODINGS]
-        plain = np.ones(len(table), np.int64)
-        other = encodings[~_PLAIN_ENCODINGS.take(encodings[:, VALUE], mode="clip"), AT]
-        plain[table[:, WHOLE, AT].searchsorted(other, "right") - 1] = 0
+        plain = table[:, ENCODINGS, VALUE] & ~_PLAIN_ENCODINGS == 0
         facts = np.column_stack([start, start + size, values, raw, codec, table[:, TYPE, VALUE], plain]).tolist()
         chunks = [Chunk(reader, *row) for row in facts]
-        return [
-            RowGroup(
-                self,
-                reader,
-                count,
-                chunks[n * width : (n + 1) * width],
-                data,
-                at,
-                to,
-                table[n * width : (n + 1) * width],
-            )
-            for n, (count, (at, to)) in enumerate(zip(rows.tolist(), groups[:, 0, AT : TO + 1].tolist(), strict=True))
-            if count
-        ]
+        sizes, found = np.maximum(size, raw).reshape(self.count, width).sum(axis=1).tolist(), []
+        for number, (count, (at, to)) in enumerate(zip(rows.tolist(), groups[:, 0, AT:].tolist(), strict=True)):
+            own = slice(number * width, (number + 1) * width)
+            if count:
+                found.append(RowGroup(self, reader, count, sizes[number], chunks[own], data, at, to, table[own]))
+        return found
 
     def codec(self) -> int | None:
         """The one that its first row group uses throughout, if there is one."""
@@ -172,7 +159,7 @@ def _alike(one: RowGroup, other: RowGroup) -> bool:
     same = layouts[0] is layouts[1] or (
         layouts[0].leaves == layouts[1].leaves and layouts[0].columns == layouts[1].columns
     )
-    return same and np.array_equal(one.table[:, CODEC, VALUE], other.table[:, CODEC, VALUE])
+    return same and [chunk.codec for chunk in one.chunks] == [chunk.codec for chunk in other.chunks]
 
 
 def _expected(groups: list[RowGroup], columns: Sequence[str] | None) -> list[RowGroup]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from dnorm.engine.containers.arrow import ArrowTable, validity
-from dnorm.files.parquet import codecs
 from dnorm.files.parquet import pages as page
+from dnorm.files.parquet.codecs import Packer
 from dnorm.files.parquet.encode import NewChunk, Piece
 from dnorm.files.parquet.groups import RowGroup
 from dnorm.files.parquet.pages import read_pages, scratch
@@ -22,9 +22,9 @@ Pieces = Iterator[tuple[int, list[Piece]]]
 """Bytes for the chunk with that number. They must be used before the next ones are asked for."""
 
 
-def new_chunk(group: RowGroup, column: str, transform: Transform, dtype: np.dtype[Any]) -> NewChunk:
-    source = group.chunks[group.source.layout.leaves[transform.sources[column]].number]
-    return NewChunk(transform.targets[column], dtype, codecs.written_as(source.codec), group.rows)
+def new_chunks(groups: Sequence[RowGroup], column: str, transform: Transform, dtype: np.dtype[Any]) -> list[NewChunk]:
+    packer = Packer(groups[0].chunks[groups[0].source.layout.leaves[transform.sources[column]].number].codec)
+    return [NewChunk(transform.targets[column], dtype, packer, group.rows) for group in groups]
 
 
 def copied(groups: Sequence[RowGroup], number: int) -> Pieces:

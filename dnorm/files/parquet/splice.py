@@ -58,7 +58,7 @@ class Splicer:
         if transform := self.transform:
             for column, dtype in self.dtypes.items():
                 number = out.leaves[transform.targets[column]].number
-                chunks = [rewrite.new_chunk(group, column, transform, dtype) for group in groups]
+                chunks = rewrite.new_chunks(groups, column, transform, dtype)
                 for own, chunk in zip(new, chunks, strict=True):
                     own[number] = chunk
                 if by_page(groups, transform.sources[column]) and not transform.by_row:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dnorm.model.values import Ints
-from dnorm.stats.jit import Bytes, helper, kernel
+from dnorm.stats.jit import Bytes, brief_kernel, helper
 
 TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET, MAP, STRUCT, UUID = range(1, 14)
 PATH, FIELD, KIND, VALUE, AT, TO, WIDTH = range(7)
@@ -56,13 +56,13 @@ def scan(data: bytes, depth: int, count: int = 1, kind: int = STRUCT) -> Ints:
 
 
 def pivot(tape: Ints, record: int, paths: Sequence[int]) -> Ints:
-    """For each value at the path `record`, its tape rows at `paths` (ascending); all -1 where it has none."""
-    wanted, found = np.array(paths), tape[:, PATH]
-    starts = np.flatnonzero(found == record)
-    column = wanted.searchsorted(found)
-    rows = np.flatnonzero(wanted.take(column, mode="clip") == found)
-    table = np.full((len(starts), len(paths), WIDTH), -1)
-    table[starts.searchsorted(rows, "right") - 1, column[rows]] = tape[rows]
+    """For each value at the path `record`, its tape rows at `paths`; all -1 where it has none.
+
+    For the elements of a list, VALUE has a bit set for each number that occurs.
+    """
+    wanted = np.array(paths)
+    table = np.empty((_pivot(tape, len(tape), record, wanted, 0, tape), len(paths), WIDTH), np.int64)
+    _pivot(tape, len(tape), record, wanted, len(paths), table)
     return table
 
 
@@ -239,6 +239,27 @@ def walk(data: Bytes, at: int, end: int, kind: int, count: int, depth: int, tape
     return MALFORMED
 
 
-@kernel
+@brief_kernel
 def _scan(data: Bytes, end: int, kind: int, count: int, depth: int, tape: Ints, room: int, stack: Ints) -> int:
     return walk(data, end - end, end, kind, count, depth, tape, room, stack)
+
+
+@brief_kernel
+def _pivot(tape: Ints, rows: int, record: int, paths: Ints, width: int, table: Ints) -> int:
+    """Returns the number of records. With a width of 0 it only counts them."""
+    found = 0
+    for row in range(0, rows * WIDTH, WIDTH):
+        if tape[row + PATH] == record:
+            for cell in range(found * width * WIDTH, (found + 1) * width * WIDTH):
+                table[cell] = -1
+            found += 1
+        for column in range(width if found else 0):
+            if paths[column] == tape[row + PATH]:
+                cell, value = ((found - 1) * width + column) * WIDTH, tape[row + VALUE]
+                if tape[row + PATH] & 255 == EACH:
+                    value = 1 << (value if 0 <= value < 62 else 62) | (
+                        0 if table[cell + AT] < 0 else table[cell + VALUE]
+                    )
+                for part in range(WIDTH):
+                    table[cell + part] = value if part == VALUE else tape[row + part]
+    return found

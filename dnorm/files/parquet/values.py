@@ -120,8 +120,7 @@ def _inflate(pages: Pages, chunks: Sequence[Chunk]) -> tuple[Bytes, int, int]:
             plain_bytes += size
     inflated = scratch("inflated", total + PAD)
     if jobs:
-        for _, start, stop, at, to in jobs:
-            codecs.inflate(codec, data[start:stop], inflated.data[at:to])
+        codecs.inflate(codec, [(data[start:stop], to - at) for _, start, stop, at, to in jobs], inflated.data)
         numbers, _, _, at, to = np.array(jobs).T
         table[numbers, page.INFLATED], table[numbers, page.VALUES_AT], table[numbers, page.END] = 1, at, to
     return inflated, entry_bytes, plain_bytes
@@ -129,11 +128,16 @@ def _inflate(pages: Pages, chunks: Sequence[Chunk]) -> tuple[Bytes, int, int]:
 
 @helper()
 def _load(data: Bytes, at: int) -> int:
-    """Five bytes or more, little-endian. The compiler makes one load of this."""
+    """Eight bytes, little-endian. The compiler makes one load of this."""
     word = 0
     for byte in range(8):
         word |= int(np.int64(data[at + byte])) << (8 * byte)
     return word
+
+
+@helper()
+def _bits(data: Bytes, bit: int) -> int:
+    return _load(data, bit >> 3) >> (bit & 7)
 
 
 @helper()
@@ -167,8 +171,19 @@ def _count_runs(data: Bytes, at: int, end: int, width: int, wanted: int, counts:
                 total += ((((word + (word >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24) & 0xFF
         else:
             bit = 8 * at
-            for _ in range(length):
-                value = (_load(data, bit >> 3) >> (bit & 7)) & mask
+            # Four loads before four stores, since many processors make a load wait for earlier stores' addresses.
+            for _ in range(length >> 2):
+                a, b = _bits(data, bit) & mask, _bits(data, bit + width) & mask
+                c, d = _bits(data, bit + 2 * width) & mask, _bits(data, bit + 3 * width) & mask
+                if (size - 1 - a) | (size - 1 - b) | (size - 1 - c) | (size - 1 - d) < 0:
+                    return -1
+                counts[first + a] += 1
+                counts[first + b] += 1
+                counts[first + c] += 1
+                counts[first + d] += 1
+                bit += 4 * width
+            for _ in range(length & 3):
+                value = _bits(data, bit) & mask
                 if value >= size:
                     return -1
                 counts[first + value] += 1
