@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-
-from typer import Exit
 
 from dnorm.api import model as models
 from dnorm.api.fitting import fit_source, opened, parse_size, read_recipe_file
@@ -19,7 +16,7 @@ from dnorm.cli import display
 from dnorm.cli.cluster import connected
 from dnorm.cli.flags import ClusterFlags, CommonFlags, CsvFlags, OutputFlags, RecipeFlags, WriteFlags
 from dnorm.cli.progress import shown
-from dnorm.errors import DnormError, OutputError, RecipeError
+from dnorm.errors import OutputError, RecipeError
 from dnorm.files import job
 from dnorm.files.csv.options import CsvOptions
 from dnorm.files.listing import list_files
@@ -29,23 +26,15 @@ from dnorm.model.options import Options
 from dnorm.recipe.parse import Recipe, parse_chain
 from dnorm.recipe.plan import Plan
 
-FAILED, USAGE, INTERRUPTED = 1, 2, 130
 ASSIGNMENT = re.compile(r"(.+?)=\s*(\w+\s*(\([^()]*(\([^()]*\)[^()]*)*\))?\s*(\|[^=(]*(\(.*\)[^=]*)?)?)", re.DOTALL)
 """COLUMNS=CHAIN, where a name may hold `=` and so may a step's arguments."""
 
 
 @contextmanager
-def session(common: CommonFlags, cluster: ClusterFlags | None = None) -> Iterator[None]:
-    """Progress, a cluster if one is asked for, and errors as one line and an exit status."""
-    try:
-        with connected(cluster or ClusterFlags()), shown(common.quiet):
-            yield
-    except DnormError as error:
-        print(f"dnorm: {display.printable(str(error))}", file=sys.stderr)
-        raise Exit(USAGE if isinstance(error, RecipeError) else FAILED) from None
-    except KeyboardInterrupt:
-        print("dnorm: interrupted. Run the same command again to go on.", file=sys.stderr)
-        raise Exit(INTERRUPTED) from None
+def session(common: CommonFlags, cluster: ClusterFlags) -> Iterator[None]:
+    """Progress, and a cluster if one is asked for."""
+    with connected(cluster), shown(common.quiet):
+        yield
 
 
 def recipe_of(flags: RecipeFlags, common: CommonFlags) -> tuple[Recipe, Options]:
@@ -104,13 +93,13 @@ def run(
 def fit(
     source: str,
     path: str,
-    recipe: RecipeFlags,
+    work: tuple[Recipe, Options],
     write: WriteFlags,
     common: CommonFlags,
     csv: CsvFlags,
     cluster: ClusterFlags,
 ) -> None:
-    start, storage, work = time.perf_counter(), settings(common.storage_options), recipe_of(recipe, common)
+    start, storage = time.perf_counter(), settings(common.storage_options)
     place = Location.of(path, storage)
     if place.exists():
         job.check_side_file(place, list_files(Location.of(source, storage)), write.overwrite)

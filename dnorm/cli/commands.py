@@ -2,134 +2,108 @@
 
 from typing import Annotated
 
-from typer import Argument, Exit, Option, Typer, echo
+from cyclopts import App, Parameter
 
 import dnorm
-from dnorm.cli.flags import (
-    ClusterFlags,
-    CommonFlags,
-    CsvFlags,
-    OutputFlags,
-    RecipeFlags,
-    WriteFlags,
-    flag,
-    grouped,
-)
+from dnorm.cli.flags import OUTPUT, ClusterFlags, CommonFlags, CsvFlags, OutputFlags, RecipeFlags, WriteFlags
 
-app = Typer(
+app = App(
+    name="dnorm",
     help="Normalize the numeric columns of tables larger than memory, exactly.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    help_format="plaintext",
+    version=f"dnorm {dnorm.__version__}",
+    default_parameter=Parameter(negative=(), show_default=False, json_dict=False, json_list=False),
+    result_action="return_value",
 )
 
-Source = Annotated[str, Argument(metavar="SRC", help="Parquet or CSV: a file, a folder, a glob or a URL.")]
-Target = Annotated[str, Argument(metavar="DST", help="One file if it ends in .parquet, .csv or .tsv; else a folder.")]
-Saved = Annotated[str, Argument(metavar="MODEL", help="A saved model.")]
-ModelOut = Annotated[str, flag("Where to save the model.", "-o", "--output", panel="Output", metavar="MODEL")]
+Source = Annotated[str, Parameter(help="Parquet or CSV: a file, a folder, a glob or a URL.")]
+Target = Annotated[str, Parameter(help="One file if it ends in .parquet, .csv or .tsv, and else a folder.")]
+Saved = Annotated[str, Parameter(help="A saved model.")]
+ModelOut = Annotated[str, Parameter(name=["--output", "-o"], help="Where to save the model.", group=OUTPUT)]
 
 
-def _version(wanted: bool) -> None:
-    if wanted:
-        echo(f"dnorm {dnorm.__version__}")
-        raise Exit
-
-
-@app.callback()
-def _main(
-    version: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False,
-) -> None:
-    pass
-
-
-@app.command()
-@grouped
+@app.command(sort_key=0)
 def run(
-    source: Source,
-    destination: Target,
+    src: Source,
+    dst: Target,
+    /,
     *,
-    model: Annotated[
-        str | None,
-        flag("Save the model here, not at DST.dnorm.json.", "--model", panel="Output", metavar="PATH"),
-    ] = None,
-    recipe: RecipeFlags,
-    output: OutputFlags,
-    write: WriteFlags,
-    common: CommonFlags,
-    csv: CsvFlags,
-    cluster: ClusterFlags,
+    model: Annotated[str | None, Parameter(help="Save the model here, not at DST.dnorm.json.", group=OUTPUT)] = None,
+    recipe: RecipeFlags = RecipeFlags(),
+    output: OutputFlags = OutputFlags(),
+    write: WriteFlags = WriteFlags(),
+    common: CommonFlags = CommonFlags(),
+    csv: CsvFlags = CsvFlags(),
+    cluster: ClusterFlags = ClusterFlags(),
 ) -> None:
     """Fit a recipe on SRC, and write the normalized table to DST."""
     from dnorm.cli import actions
 
+    work = actions.recipe_of(recipe, common)
     with actions.session(common, cluster):
-        work = actions.recipe_of(recipe, common)
-        actions.run(source, destination, work, model, output, write, common, csv, cluster)
+        actions.run(src, dst, work, model, output, write, common, csv, cluster)
 
 
-@app.command()
-@grouped
+@app.command(sort_key=1)
 def fit(
-    source: Source,
+    src: Source,
+    /,
     *,
     model: ModelOut,
-    recipe: RecipeFlags,
-    write: WriteFlags,
-    common: CommonFlags,
-    csv: CsvFlags,
-    cluster: ClusterFlags,
+    recipe: RecipeFlags = RecipeFlags(),
+    write: WriteFlags = WriteFlags(),
+    common: CommonFlags = CommonFlags(),
+    csv: CsvFlags = CsvFlags(),
+    cluster: ClusterFlags = ClusterFlags(),
 ) -> None:
     """Fit a recipe on SRC, and save the model."""
     from dnorm.cli import actions
 
+    work = actions.recipe_of(recipe, common)
     with actions.session(common, cluster):
-        actions.fit(source, model, recipe, write, common, csv, cluster)
+        actions.fit(src, model, work, write, common, csv, cluster)
 
 
-@app.command()
-@grouped
+@app.command(sort_key=2)
 def apply(
     model: Saved,
-    source: Source,
-    destination: Target,
+    src: Source,
+    dst: Target,
+    /,
     *,
-    inverse: Annotated[bool, Option("--inverse", help="Go back to the original units.")] = False,
-    output: OutputFlags,
-    write: WriteFlags,
-    common: CommonFlags,
-    csv: CsvFlags,
-    cluster: ClusterFlags,
+    inverse: Annotated[bool, Parameter(help="Go back to the original units.", group=OUTPUT)] = False,
+    output: OutputFlags = OutputFlags(),
+    write: WriteFlags = WriteFlags(),
+    common: CommonFlags = CommonFlags(),
+    csv: CsvFlags = CsvFlags(),
+    cluster: ClusterFlags = ClusterFlags(),
 ) -> None:
     """Normalize SRC with a saved model, and write it to DST."""
     from dnorm.cli import actions
 
+    work = actions.transform_of(model, inverse, common)
     with actions.session(common, cluster):
-        work = actions.transform_of(model, inverse, common)
-        actions.run(source, destination, work, None, output, write, common, csv, cluster)
+        actions.run(src, dst, work, None, output, write, common, csv, cluster)
 
 
-@app.command()
-@grouped
-def show(model: Saved, *, common: CommonFlags) -> None:
+@app.command(sort_key=3)
+def show(model: Saved, /, *, common: CommonFlags = CommonFlags()) -> None:
     """Print what a saved model learned."""
     from dnorm.cli import actions
 
-    with actions.session(common):
-        actions.show(model, common)
+    actions.show(model, common)
 
 
-@app.command()
-@grouped
+@app.command(sort_key=4)
 def merge(
-    models: Annotated[list[str], Argument(metavar="MODEL...", help="Models of one recipe, fitted on different rows.")],
+    models: Annotated[list[str], Parameter(help="Saved models of one recipe, fitted on different rows.")],
+    /,
     *,
     model: ModelOut,
-    write: WriteFlags,
-    common: CommonFlags,
+    write: WriteFlags = WriteFlags(),
+    common: CommonFlags = CommonFlags(),
 ) -> None:
     """Merge models into the one that a fit on all their rows would give."""
     from dnorm.cli import actions
 
-    with actions.session(common):
-        actions.merge(models, model, write, common)
+    actions.merge(models, model, write, common)

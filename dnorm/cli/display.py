@@ -13,6 +13,7 @@ import numpy as np
 
 from dnorm.api.model import Model
 from dnorm.api.running import RunResult
+from dnorm.cli import printable
 from dnorm.cli.flags import CommonFlags
 from dnorm.errors import some_of
 from dnorm.files.dataset import Dataset
@@ -140,11 +141,6 @@ def note(notes: Iterable[str], flags: CommonFlags) -> None:
 
 def emit(document: Any) -> None:
     print(json.dumps(_plain(document), allow_nan=False, indent=1))
-
-
-def printable(text: str) -> str:
-    """A name must not be able to move the cursor or recolour the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _left(left: Mapping[str, str]) -> None:

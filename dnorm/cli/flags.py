@@ -1,149 +1,97 @@
 """Flags that several commands share, as dataclasses. Imports nothing heavy, so that `--help` is quick."""
 
-import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
-from functools import wraps
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from typer import Option
+from cyclopts import Group, Parameter
 
-CSV = "CSV input (detected unless given)"
+RECIPE, OUTPUT, RUNNING = (Group(name, sort_key=n) for n, name in enumerate(("Recipe", "Output", "Running")))
+CSV = Group("CSV input (detected unless given)", sort_key=3)
 
 
-def flag(text: str, *names: str, panel: str, metavar: str | None = None) -> Any:
-    return Option(*names, help=text, rich_help_panel=panel, metavar=metavar, show_default=False)
-
-
+@Parameter(name="*", group=RECIPE)
 @dataclass(frozen=True)
 class RecipeFlags:
-    method: Annotated[
-        str | None,
-        flag(
-            "For the default columns, such as 'log1p | zscore'. With no recipe at all: zscore.",
-            "-m",
-            "--method",
-            panel="Recipe",
-            metavar="CHAIN",
-        ),
-    ] = None
-    column: Annotated[
-        list[str] | None,
-        flag(
-            "For the columns with these names or globs. Repeatable.",
-            "-c",
-            "--column",
-            panel="Recipe",
-            metavar="COLUMNS=CHAIN",
-        ),
-    ] = None
-    recipe: Annotated[str | None, flag("A TOML recipe. Other flags win over it.", panel="Recipe", metavar="FILE")] = (
-        None
-    )
-    by: Annotated[list[str] | None, flag("Fit each group on its own. Repeatable.", panel="Recipe", metavar="KEY")] = (
-        None
-    )
-    exclude: Annotated[
-        list[str] | None, flag("Leave these columns alone. Repeatable.", panel="Recipe", metavar="COLUMN")
-    ] = None
-    invalid: Annotated[
-        Literal["error", "missing"] | None,
-        flag("For inf, or a value outside a step's domain. Default: error.", panel="Recipe"),
-    ] = None
-    unseen: Annotated[
-        Literal["error", "global", "missing"] | None,
-        flag("For a group that the fit did not see. Default: error.", panel="Recipe"),
-    ] = None
-    rank_error: Annotated[
-        float | None,
-        flag("Quantiles in one scan, off by at most this share of the rows.", panel="Recipe", metavar="SHARE"),
-    ] = None
-    row_norm: Annotated[
-        Literal["l1", "l2", "max"] | None, flag("Then scale each row to unit length.", panel="Recipe")
-    ] = None
-    dtype: Annotated[Literal["float32", "float64"] | None, flag("Of the results.", panel="Recipe")] = None
-    suffix: Annotated[
-        str | None, flag("Add results as new columns, named with this.", panel="Recipe", metavar="TEXT")
-    ] = None
+    method: Annotated[str | None, Parameter(alias="-m", metavar="CHAIN")] = None
+    """The chain for the default columns, such as 'log1p | zscore'. With no recipe at all: zscore."""
+    column: Annotated[list[str] | None, Parameter(alias="-c", metavar="COLUMNS=CHAIN")] = None
+    """The chain for these names or globs. Repeatable."""
+    recipe: Annotated[str | None, Parameter(metavar="FILE")] = None
+    """A TOML recipe. Other flags win over it."""
+    by: Annotated[list[str] | None, Parameter(metavar="KEY")] = None
+    """Fit each group on its own. Repeatable."""
+    exclude: Annotated[list[str] | None, Parameter(metavar="COLUMNS")] = None
+    """Leave these names or globs alone. Repeatable."""
+    invalid: Literal["error", "missing"] | None = None
+    """For inf, or a value outside a step's domain. Default: error."""
+    unseen: Literal["error", "global", "missing"] | None = None
+    """For a group that the fit did not see. Default: error."""
+    rank_error: float | None = None
+    """Quantiles in one scan, off by at most this share of the rows."""
+    row_norm: Literal["l1", "l2", "max"] | None = None
+    """Then scale each row to unit length."""
+    dtype: Literal["float32", "float64"] | None = None
+    """Of the results."""
+    suffix: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    """Add the results as new columns, with names that end in this."""
 
 
+@Parameter(name="*", group=CSV)
 @dataclass(frozen=True)
 class CsvFlags:
-    delimiter: Annotated[str | None, flag("One character, or 'tab'.", panel=CSV, metavar="CHAR")] = None
-    encoding: Annotated[str | None, flag("Such as utf-8 or cp1252.", panel=CSV, metavar="NAME")] = None
-    header: Annotated[bool | None, flag("Whether a row names the columns.", "--header/--no-header", panel=CSV)] = None
-    skip_rows: Annotated[int | None, flag("Lines above the table.", panel=CSV, metavar="N")] = None
-    decimal: Annotated[str | None, flag("The decimal mark.", panel=CSV, metavar="CHAR")] = None
-    thousands: Annotated[str | None, flag("The thousands separator.", panel=CSV, metavar="CHAR")] = None
-    na_values: Annotated[
-        list[str] | None, flag("Another spelling of missing. Repeatable.", panel=CSV, metavar="TEXT")
-    ] = None
+    delimiter: str | None = None
+    """One character, or 'tab'."""
+    encoding: str | None = None
+    """Such as utf-8 or cp1252."""
+    header: Annotated[bool | None, Parameter(negative="--no-header")] = None
+    """Whether a row names the columns."""
+    skip_rows: int | None = None
+    """Lines above the table."""
+    decimal: str | None = None
+    """The decimal mark."""
+    thousands: str | None = None
+    """The thousands separator."""
+    na_values: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, metavar="TEXT")] = None
+    """Another spelling of missing, such as -200. Repeatable."""
 
 
+@Parameter(name="*", group=OUTPUT)
 @dataclass(frozen=True)
 class OutputFlags:
-    format: Annotated[
-        Literal["parquet", "csv", "tsv"] | None,
-        flag("Of a folder's files. Default: the source's.", panel="Output"),
-    ] = None
-    compression: Annotated[
-        Literal["none", "snappy", "gzip", "brotli", "lz4", "zstd"] | None,
-        flag("Of Parquet. Default: the source's.", panel="Output"),
-    ] = None
-    destination_options: Annotated[
-        list[str] | None,
-        flag("In place of --storage-options where dnorm writes.", panel="Output", metavar="KEY=VALUE"),
-    ] = None
+    format: Literal["parquet", "csv", "tsv"] | None = None
+    """Of the files in a folder. Default: the source's."""
+    compression: Literal["none", "snappy", "gzip", "brotli", "lz4", "zstd"] | None = None
+    """Of Parquet. Default: the source's."""
+    destination_options: Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")] = None
+    """Stand in for --storage-options where dnorm writes."""
 
 
+@Parameter(name="*", group=OUTPUT)
 @dataclass(frozen=True)
 class WriteFlags:
-    overwrite: Annotated[bool, flag("Replace old output, once the new is complete.", "--overwrite", panel="Output")] = (
-        False
-    )
-    dry_run: Annotated[bool, flag("Check and show the plan; write nothing.", "--dry-run", panel="Output")] = False
+    overwrite: bool = False
+    """Replace old output, once the new is complete."""
+    dry_run: bool = False
+    """Check and show the plan; write nothing."""
 
 
+@Parameter(name="*", group=RUNNING)
 @dataclass(frozen=True)
 class CommonFlags:
-    json: Annotated[bool, flag("Print the result as JSON.", "--json", panel="Output")] = False
-    quiet: Annotated[bool, flag("No progress, notes or summary.", "--quiet", "-q", panel="Output")] = False
-    storage_options: Annotated[
-        list[str] | None,
-        flag("For fsspec: KEY=VALUE, or a JSON object. Repeatable.", panel="Running", metavar="KEY=VALUE"),
-    ] = None
+    json: bool = False
+    """Print the result as JSON."""
+    quiet: Annotated[bool, Parameter(alias="-q")] = False
+    """No progress, notes or summary."""
+    storage_options: Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")] = None
+    """For fsspec: KEY=VALUE, or a JSON object. Repeatable."""
 
 
+@Parameter(name="*", group=RUNNING)
 @dataclass(frozen=True)
 class ClusterFlags:
-    scheduler: Annotated[
-        str | None,
-        flag(
-            "A Dask scheduler's address or scheduler file. Default: threads.",
-            panel="Running",
-            metavar="ADDRESS",
-        ),
-    ] = None
-    workers: Annotated[int | None, flag("Start this many worker processes here.", panel="Running", metavar="N")] = None
-    memory_limit: Annotated[str | None, flag("For each worker, such as 2GB.", panel="Running", metavar="SIZE")] = None
-
-
-def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the fields of each dataclass parameter as flags of their own."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
-    flags = [
-        inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)
-        for group in groups.values()
-        for field in fields(group)
-    ]
-
-    @wraps(command)
-    def flat(**given: Any) -> None:
-        made = {name: group(*(given.pop(field.name) for field in fields(group))) for name, group in groups.items()}
-        command(**given, **made)
-
-    parameters = [*(p for name, p in own.items() if name not in groups), *flags]
-    flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    flat.__annotations__ = {p.name: p.annotation for p in parameters}
-    return flat
+    scheduler: Annotated[str | None, Parameter(metavar="ADDRESS")] = None
+    """A Dask scheduler's address or scheduler file. Default: threads in this process."""
+    workers: int | None = None
+    """Start this many worker processes on this machine."""
+    memory_limit: Annotated[str | None, Parameter(metavar="SIZE")] = None
+    """For each worker, such as 2GB."""
