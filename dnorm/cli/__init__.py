@@ -26,7 +26,7 @@ def invoke(arguments: Sequence[str]) -> int:
     from dnorm.cli.commands import app
 
     try:
-        status = app(list(arguments), exit_on_error=False, print_error=False, suppress_keyboard_interrupt=False)
+        status = app(list(arguments), exit_on_error=False, print_error=False)
         sys.stdout.flush()
         return int(status or DONE)
     except CycloptsError as error:

@@ -14,6 +14,7 @@ app = App(
     version=f"dnorm {dnorm.__version__}",
     default_parameter=Parameter(negative=(), show_default=False, json_dict=False, json_list=False),
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 
 Source = Annotated[str, Parameter(help="Parquet or CSV: a file, a folder, a glob or a URL.")]

@@ -42,7 +42,7 @@ class Tally(NamedTuple):
         shift = np.repeat(self.shift, np.diff(self.starts))
         low = self.buckets << shift
         high = low | ~(-1 << shift)
-        return tuple(_flip(key.clip(~LARGEST, LARGEST)).view(np.float64) for key in (low, high))  # type: ignore[return-value]
+        return tuple(_flip(key.clip(~LARGEST, LARGEST)).view(np.float64) for key in (low, high))
 
 
 class Brackets(NamedTuple):
