@@ -1,0 +1,21 @@
+"""scikit-learn's scalers, for Dask and in-memory input. Shells over the public API, with no arithmetic of their own."""
+
+try:
+    from sklearn.utils.validation import validate_data  # noqa: F401 - new in 1.6, so this tests the version too
+except ImportError as error:
+    raise ImportError("dnorm.sklearn needs scikit-learn 1.6 or later: pip install 'dnorm[sklearn]'") from error
+
+from dnorm.sklearn.recipe import RecipeTransformer
+from dnorm.sklearn.scalers import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
+from dnorm.sklearn.shapers import Normalizer, PowerTransformer, QuantileTransformer
+
+__all__ = [
+    "MaxAbsScaler",
+    "MinMaxScaler",
+    "Normalizer",
+    "PowerTransformer",
+    "QuantileTransformer",
+    "RecipeTransformer",
+    "RobustScaler",
+    "StandardScaler",
+]
