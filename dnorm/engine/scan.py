@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +16,10 @@ from dnorm.model.ops import Op
 from dnorm.model.options import Options
 from dnorm.model.values import Floats, Ints, Wide
 from dnorm.stats import summary
+from dnorm.stats.arrange import Arrangement
 from dnorm.stats.moments import MomentsGatherer
 from dnorm.stats.rounding import LowBits
-from dnorm.stats.summary import Ask, Gatherer, Segments, input_changed, starts_of
+from dnorm.stats.summary import Ask, Gatherer, Segments, input_changed
 
 COPIES = 4
 """A scan's summaries are held about this many times over: by running tasks, and waiting to be merged."""
@@ -112,21 +113,14 @@ class _Folder:
         if not self.scan.options.by:
             self.rows += batch.rows
             for name, values, weights in batch.columns:
-                self._add(
-                    name,
-                    Segments.of(np.asarray(values), weights),
-                    values.low_bits if isinstance(values, Wide) else None,
-                )
+                self._add(name, values, partial(Segments.of, weights=weights))
         elif batch.rows:
-            order, starts, groups = self._arrange(batch)
-            self.rows[groups] += np.diff(starts)
-            arranged = Segments(np.empty(len(order)), summary.UNWEIGHTED, starts, groups)
+            arrangement = self._arrange(batch)
+            self.rows[arrangement.groups] += arrangement.sizes
             for name, values, _ in batch.columns:
-                values.take(order, out=arranged.values, mode="wrap")
-                self._add(name, arranged, values.low_bits[order] if isinstance(values, Wide) else None)
+                self._add(name, values, arrangement.segments)
 
-    def _arrange(self, batch: Batch) -> tuple[Ints, Ints, Ints]:
-        """Sorts the rows by group once, for all columns. The pooled group takes them all again."""
+    def _arrange(self, batch: Batch) -> Arrangement:
         codes, keys = combine(batch.keys)
         groups = self.groups.add(keys) if self.scan.groups is None else self.groups.find(keys)
         if (groups < 0).any():
@@ -136,15 +130,7 @@ class _Folder:
         if len(np.unique(groups)) < len(groups):  # several codes for one key, such as NaN and None
             groups, merged = np.unique(groups, return_inverse=True)
             codes = merged.take(codes)
-        order = codes.astype(np.min_scalar_type(len(groups))).argsort(kind="stable")
-        sizes = np.bincount(codes, minlength=len(groups))
-        if self.scan.pooled:
-            order, sizes, groups = (
-                np.append(order, np.arange(len(codes))),
-                np.append(sizes, len(codes)),
-                np.append(groups, 0),
-            )
-        return order, starts_of(sizes), groups
+        return Arrangement(codes, groups, self.scan.pooled)
 
     def _grow(self) -> None:
         """Room goes up in powers of two, so that new groups cost little."""
@@ -157,13 +143,13 @@ class _Folder:
                 grown.absorb(self.gatherers[name][number].summary(len(places)), places)
                 self.gatherers[name][number] = grown
 
-    def _add(self, name: str, raw: Segments, low_bits: Floats | None) -> None:
-        strict = self.scan.options.invalid == "error"
+    def _add(self, name: str, values: Floats, segments: Callable[[Floats], Segments]) -> None:
+        raw, strict = segments(np.asarray(values)), self.scan.options.invalid == "error"
         views: dict[tuple[Op, ...], Segments] = {(): raw}
         for (view, probe), gatherer in zip(self.scan.asks[name], self.gatherers[name], strict=True):
             if isinstance(probe, LowBits):
-                if low_bits is not None:
-                    gatherer.add(raw._replace(values=low_bits))
+                if isinstance(values, Wide):
+                    gatherer.add(segments(values.low_bits))
                 continue
             if view not in views:
                 views[view] = self._look(name, views, view, strict)

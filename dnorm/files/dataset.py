@@ -16,9 +16,10 @@ from dnorm.engine.tasks import Items
 from dnorm.errors import DataError
 from dnorm.files.csv.options import CsvOptions
 from dnorm.files.listing import Listing, list_files
-from dnorm.files.parquet import groups, values
+from dnorm.files.parquet import decode, groups, values
 from dnorm.files.parquet.footer import reading
 from dnorm.files.partitions import key_types, with_keys
+from dnorm.files.shared import check_workers_read
 from dnorm.files.store import Location
 from dnorm.files.table import Slice, Survey, runs
 from dnorm.recipe.select import Field, check_width
@@ -41,6 +42,7 @@ class Dataset:
     def open(
         cls, listing: Listing, csv: CsvOptions, remembered: Mapping[str, Any], scratch: Location | None = None
     ) -> Dataset:
+        check_workers_read(listing.files[0])
         if listing.format == "parquet":
             return cls(listing, groups.survey(listing.files))
         from dnorm.files.csv.survey import survey
@@ -137,14 +139,12 @@ def _fold(part: Sequence[Slice], scan: Scan) -> Gathered:
 
 def _batches(slices: Sequence[Any], scan: Scan) -> Iterator[Batch]:
     columns, by = [*scan.asks], scan.options.by
-    parquet = isinstance(slices[0], groups.ParquetSlice)
-    if parquet and not by:
-        for window in groups.windows(slices, columns):
-            yield from values.batches(window, columns)
+    if isinstance(slices[0], groups.ParquetSlice):
+        for window in groups.windows(slices, [*columns, *by]):
+            yield from decode.grouped_batches(window, columns, by) if by else values.batches(window, columns)
         return
     for piece in slices:
-        names = [*columns, *by]
-        for batch in piece.read(names, by) if parquet else piece.read_for(columns, False, names):
+        for batch in piece.read_for(columns, False, [*columns, *by]):
             yield from ArrowTable(with_keys(batch, piece.file, by)).batches(range(batch.num_rows), columns, by)
 
 

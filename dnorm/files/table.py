@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -39,9 +39,6 @@ class Slice(Protocol):
     @property
     def size(self) -> int:
         """About how many bytes it holds, to balance tasks."""
-
-    def read(self, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
-        """Those of `columns` that the file has (None: all), in batches of bounded size."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from dnorm.engine.containers.arrow import ArrowTable, like, output_schema
 from dnorm.errors import DataError
 from dnorm.files.dataset import blamed
 from dnorm.files.outputs import Piece
-from dnorm.files.parquet import codecs
+from dnorm.files.parquet import codecs, decode
 from dnorm.files.parquet.groups import ParquetSlice, slices_of
 from dnorm.files.parquet.splice import Splicer
 from dnorm.files.parquet.writer import Writer
@@ -160,7 +160,7 @@ def _encode(piece: Piece, slices: Sequence[Any], sink: IO[bytes], writing: Writi
 
     def batches() -> Iterator[pa.RecordBatch]:
         for source in slices:
-            for read in source.read_for(numbers, verbatim) if from_text else source.read(None):
+            for read in source.read_for(numbers, verbatim) if from_text else decode.read(source):
                 batch = with_keys(read, source.file, [*source_schema.names, *by])
                 table = ArrowTable(source.typed(batch, by) if verbatim else batch)
                 results = table.results(transform, ledger=ledger, dtypes=writing.dtypes)

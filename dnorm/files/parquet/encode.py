@@ -116,7 +116,7 @@ class NewChunk:
         low, high = (
             struct.pack("<Bd" if size == 8 else "<Bf", size, bound) for bound in (self.low or -0.0, self.high or 0.0)
         )
-        return b"\x18%s\x18%s\x16%s\x28%s\x18%s\x11\x11\x00" % (high, low, nulls, high, low)
+        return b"\x18%s\x18%s\x16%s\x28%s\x18%s\x11\x11\x16\x00\x00" % (high, low, nulls, high, low)
 
 
 def physical_type(itemsize: int) -> thrift.Raw:

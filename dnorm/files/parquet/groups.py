@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from dnorm.errors import DataError
 from dnorm.files.parquet import thrift
-from dnorm.files.parquet.footer import INT96, Encrypted, Layout, read_footer, reading
+from dnorm.files.parquet.footer import Encrypted, Layout, read_footer, reading
 from dnorm.files.parquet.thrift import AT, EACH, VALUE, Damaged, path
 from dnorm.files.reader import Reader, fetchers
 from dnorm.files.table import File, Survey, runs
-from dnorm.model.values import BLOCK, Ints
+from dnorm.model.values import Ints
 
 SLICE_BYTES = 16 << 20
 WINDOW_BYTES = 16 << 20
@@ -62,9 +59,6 @@ class RowGroup(NamedTuple):
     stop: int
     table: Ints
     """For each chunk, the tape rows of the fields above."""
-
-    def decoded(self, columns: Sequence[str] | None, keys: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
-        return decode([self], columns, keys)
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,10 +107,6 @@ class ParquetSlice:
         with reading(self.file), Reader(self.file) as reader:
             used = {chunk.codec for group in self.row_groups(reader)[:1] for chunk in group.chunks}
         return used.pop() if len(used) == 1 else None
-
-    def read(self, columns: Sequence[str] | None, keys: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
-        with reading(self.file), Reader(self.file) as reader:
-            yield from decode(self.row_groups(reader), columns, keys)
 
 
 def survey(files: Sequence[File]) -> Survey:
@@ -170,56 +160,3 @@ def _expected(groups: list[RowGroup], columns: Sequence[str] | None) -> list[Row
     for reader, wanted in ranges.items():
         reader.expect(wanted)
     return groups
-
-
-def decode(
-    groups: Sequence[RowGroup], columns: Sequence[str] | None, keys: Sequence[str] = ()
-) -> Iterator[pa.RecordBatch]:
-    """Row groups of one slice, decoded by pyarrow. Text `keys` stay dictionary-encoded."""
-    if not groups:
-        return
-    source, rows = groups[0].source, sum(group.rows for group in groups)
-    layout, location = source.layout, source.file.location
-    names = None if columns is None else [name for name in dict.fromkeys(columns) if name in layout.columns]
-    numbers = range(layout.width) if names is None else [number for name in names for number in layout.columns[name]]
-    row_bytes = 8 * len(numbers) + sum(group.chunks[number].raw_size for group in groups for number in numbers) // rows
-    size = max(1, min(BLOCK, (32 << 20) // max(1, row_bytes)))
-    metadata = layout.metadata([group.data[group.start : group.stop] for group in groups], rows)
-    buffer = min(1 << 20, max(1 << 13, (16 << 20) // max(1, len(numbers)))) if location.is_local else 1 << 22
-
-    def batches(unit: str, numbers: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        with pa.OSFile(location.path) if location.is_local else Reader(source.file) as stream:
-            file = pq.ParquetFile(
-                stream,
-                metadata=metadata,
-                read_dictionary=[layout.leaves[key].number for key in keys if key in layout.leaves],
-                pre_buffer=False,
-                buffer_size=buffer,
-                coerce_int96_timestamp_unit=unit,
-                page_checksum_verification=True,
-            )
-            # By number: by name, pyarrow would take "a.b" for a field of "a" as well.
-            yield from file.reader.iter_batches(size, range(len(groups)), [*numbers], use_threads=False)
-
-    old_times = [leaf.number for leaf in layout.leaves.values() if leaf.physical == INT96 and leaf.number in numbers]
-    found = batches("us" if old_times else "ns", numbers)
-    for batch in _exact_times(found, batches("ns", old_times), source.file) if old_times else found:
-        rows -= batch.num_rows
-        yield batch
-    if rows:
-        raise Damaged("it does not hold the number of rows that its footer gives")
-
-
-def _exact_times(coarse: Iterator[Any], fine: Iterator[Any], file: File) -> Iterator[pa.RecordBatch]:
-    """INT96 wraps around in nanoseconds and is cut in microseconds, so the two readings must agree."""
-    for batch, times in zip(coarse, fine, strict=True):
-        for name in times.schema.names:
-            micro, nano = (
-                np.frombuffer(b[name].cast("i8").fill_null(0).buffers()[1], "i8", len(b)) for b in (batch, times)
-            )
-            if (micro * 1000 != nano).any():
-                raise DataError(
-                    f"Column {name!r} of {file} has INT96 nanoseconds, which only a copy can keep. "
-                    "Write Parquet to a folder, in the source's compression."
-                )
-        yield batch

@@ -25,10 +25,10 @@ DATA, INDEX, DICTIONARY, DATA_V2 = range(4)
 PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
 (
     CHUNK, START, BODY, STOP, TYPE, RAW_SIZE, CRC, ROWS, NULLS, ENCODING, LEVEL_ENCODING, LEVELS, PACKED,
-    INFLATED, LEVELS_AT, VALUES_AT, END, COUNT, WIDTH,
-) = range(19)  # fmt: skip
+    INFLATED, LEVELS_AT, VALUES_AT, END, COUNT, REPEATS, WIDTH,
+) = range(20)  # fmt: skip
 """A row of the page table. LEVELS is a length, and PACKED says whether the values went through the codec.
-From INFLATED on, it is filled in by decoding."""
+BODY is past any repetition levels, which mean nothing in a flat column. Decoding fills in INFLATED to COUNT."""
 NO_CRC = 1 << 40
 
 # Where the fields of a PageHeader go in that row.
@@ -36,7 +36,7 @@ _PLACES = {
     (1,): TYPE, (2,): RAW_SIZE, (3,): STOP, (4,): CRC,
     (5, 1): ROWS, (5, 2): ENCODING, (5, 3): LEVEL_ENCODING,
     (7, 1): ROWS, (7, 2): ENCODING,
-    (8, 1): ROWS, (8, 2): NULLS, (8, 4): ENCODING, (8, 5): LEVELS, (8, 7): PACKED,
+    (8, 1): ROWS, (8, 2): NULLS, (8, 4): ENCODING, (8, 5): LEVELS, (8, 6): REPEATS, (8, 7): PACKED,
 }  # fmt: skip
 _PLACE = np.full(9 << 8, -1)
 _PLACE[[thrift.path(*ids) for ids in _PLACES]] = [*_PLACES.values()]
@@ -76,7 +76,7 @@ def read_pages(chunks: Sequence[Chunk]) -> Iterator[Pages]:
                 break
         table = np.empty((MOST_PAGES, WIDTH), np.int64)
         work = np.empty(TAPE * thrift.WIDTH, np.int64), np.empty(thrift.NESTING * thrift.FRAME, np.int64)
-        found = _find(data, np.array(spans), len(spans), _PLACE, table, rows, *work)
+        found = _find(data, np.array(spans), len(spans), 4 * BUFFER, _PLACE, table, rows, *work)
         if found < 0 or (not found and want >= MOST_HEADER):
             raise Damaged("a page header is not valid")
         if not found:  # a header longer than the buffer
@@ -91,8 +91,8 @@ def read_pages(chunks: Sequence[Chunk]) -> Iterator[Pages]:
         number, at = last + (stop == end), chunk.stop - (end - stop)
         if stop == end and number < len(chunks):
             at = chunks[number].start
-        for body, stop, crc in table[:found][table[:found, CRC] != NO_CRC][:, [BODY, STOP, CRC]].tolist():
-            if zlib.crc32(data.data[body:stop]) != crc & 0xFFFFFFFF:
+        for row in table[:found][table[:found, CRC] != NO_CRC].tolist():
+            if zlib.crc32(data.data[row[BODY] - row[REPEATS] : row[STOP]]) != row[CRC] & 0xFFFFFFFF:
                 raise Damaged("a page does not match its checksum")
         yield Pages(data, table[:found])
     if rows.tolist() != [chunk.values for chunk in chunks]:
@@ -100,8 +100,13 @@ def read_pages(chunks: Sequence[Chunk]) -> Iterator[Pages]:
 
 
 @kernel
-def _find(data: Bytes, spans: Ints, count: int, place: Ints, table: Ints, rows: Ints, tape: Ints, stack: Ints) -> int:
-    """A span is a chunk's number, where its bytes start and stop, and where they would stop if all were read."""
+def _find(
+    data: Bytes, spans: Ints, count: int, most: int, place: Ints, table: Ints, rows: Ints, tape: Ints, stack: Ints
+) -> int:
+    """A span is a chunk's number, where its bytes start and stop, and where they would stop if all were read.
+
+    It stops early once the pages would decompress to `most` bytes.
+    """
     found = raw_size = 0
     for span in range(count):
         chunk, at, stop, end = spans[4 * span], spans[4 * span + 1], spans[4 * span + 2], spans[4 * span + 3]
@@ -117,8 +122,12 @@ def _find(data: Bytes, spans: Ints, count: int, place: Ints, table: Ints, rows: 
                 column = place[tape[value + thrift.PATH]] if tape[value + thrift.PATH] < 9 << 8 else -1
                 if column >= 0:
                     table[row + column] = tape[value + thrift.VALUE] + (tape[value + thrift.KIND] == thrift.TRUE)
-            body, size, kind = tape[thrift.TO], table[row + STOP], table[row + TYPE]
-            sizes = table[row + RAW_SIZE] | table[row + ROWS] | table[row + LEVELS] | table[row + NULLS] | size
+            repeats, kind = table[row + REPEATS], table[row + TYPE]
+            body, size = tape[thrift.TO] + repeats, table[row + STOP] - repeats
+            table[row + RAW_SIZE] -= repeats
+            sizes = (
+                table[row + RAW_SIZE] | table[row + ROWS] | table[row + LEVELS] | table[row + NULLS] | size | repeats
+            )
             if not (DATA <= kind <= DATA_V2 and 0 <= sizes < 1 << 31 and table[row + LEVELS] <= size <= end - body):
                 return -1
             table[row + CHUNK], table[row + START], table[row + BODY], table[row + STOP] = (
@@ -130,6 +139,6 @@ def _find(data: Bytes, spans: Ints, count: int, place: Ints, table: Ints, rows: 
             if kind == DATA or kind == DATA_V2:
                 rows[chunk] += table[row + ROWS]
             at, found, raw_size = body + size, found + 1, raw_size + table[row + RAW_SIZE]
-            if found == MOST_PAGES or raw_size > 4 * BUFFER:
+            if found == MOST_PAGES or raw_size > most:
                 return found
     return found

@@ -10,6 +10,7 @@ import numpy as np
 from dnorm.engine.containers.arrow import ArrowTable, validity
 from dnorm.files.parquet import pages as page
 from dnorm.files.parquet.codecs import Packer
+from dnorm.files.parquet.decode import decode
 from dnorm.files.parquet.encode import NewChunk, Piece
 from dnorm.files.parquet.groups import RowGroup
 from dnorm.files.parquet.pages import read_pages, scratch
@@ -111,7 +112,7 @@ def decoded(
     """Columns that pyarrow must decode, all together: by the model's column, bytes that stay valid."""
     by, leaves = transform.fitted.options.by, group.source.layout.leaves
     dtypes = {column: chunk.dtype for column, chunk in new.items()}
-    for batch in group.decoded([*(transform.sources[column] for column in new), *by], by):
+    for batch in decode([group], [*(transform.sources[column] for column in new), *by], by):
         table = ArrowTable(with_keys(batch, group.source.file, by))
         for column, values in table.results(transform, ledger=ledger, dtypes=dtypes).items():
             source = batch[name := transform.sources[column]]

@@ -14,6 +14,7 @@ from dnorm.engine.containers.arrow import arrow_numbers
 from dnorm.engine.scan import Batch
 from dnorm.files.parquet import codecs
 from dnorm.files.parquet import pages as page
+from dnorm.files.parquet.decode import decode
 from dnorm.files.parquet.groups import Chunk, RowGroup
 from dnorm.files.parquet.pages import PAD, Pages, read_pages, scratch
 from dnorm.files.parquet.thrift import Damaged, read_varint
@@ -94,7 +95,7 @@ def batches(groups: Sequence[RowGroup], columns: Sequence[str]) -> Iterator[Batc
         yield from (Batch(0, [(name, decoded.plain, None)]) for decoded in reader if len(decoded.plain))
         yield Batch(0, [(name, *reader.used())])
     for group in groups if others else ():
-        for batch in group.decoded(others):
+        for batch in decode([group], others):
             yield Batch(0, ((name, arrow_numbers(batch[name]).read(slice(None)), None) for name in others))
 
 

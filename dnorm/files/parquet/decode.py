@@ -1,0 +1,122 @@
+"""Rows decoded by pyarrow, for what cannot be done page by page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dnorm.engine.containers.arrow import ArrowTable, arrow_factor, arrow_numbers
+from dnorm.engine.scan import Batch
+from dnorm.errors import DataError
+from dnorm.files.parquet.footer import INT96
+from dnorm.files.parquet.groups import ParquetSlice, RowGroup, windows
+from dnorm.files.parquet.thrift import Damaged
+from dnorm.files.partitions import with_keys
+from dnorm.files.reader import NEAR, Reader
+from dnorm.files.table import File
+from dnorm.model.values import BLOCK
+
+BATCH_BYTES = 32 << 20
+WHOLE_ROWS = 1 << 21
+"""Up to this many rows, a column is decoded in one piece."""
+
+
+def read(source: ParquetSlice) -> Iterator[pa.RecordBatch]:
+    for groups in windows([source]):
+        yield from decode(groups, None)
+
+
+def decode(
+    groups: Sequence[RowGroup], columns: Sequence[str] | None, keys: Sequence[str] = ()
+) -> Iterator[pa.RecordBatch]:
+    """Row groups of one slice, in batches of bounded size. Text `keys` stay dictionary-encoded."""
+    layout, rows = groups[0].source.layout, sum(group.rows for group in groups)
+    names = layout.columns if columns is None else dict.fromkeys(columns)
+    numbers = [*range(layout.width)] if columns is None else [n for name in names for n in layout.columns.get(name, ())]
+    row_bytes = 8 * len(numbers) + sum(group.chunks[number].raw_size for group in groups for number in numbers) // rows
+    size = max(1, min(BLOCK, BATCH_BYTES // max(1, row_bytes)))
+
+    def batches(unit: str, numbers: list[int]) -> Iterator[pa.RecordBatch]:
+        with _opened(groups, keys, unit, streaming=True) as reader:
+            yield from reader.iter_batches(size, range(len(groups)), numbers, use_threads=False)
+
+    old_times = [leaf.number for leaf in layout.leaves.values() if leaf.physical == INT96 and leaf.number in numbers]
+    found = batches("us" if old_times else "ns", numbers)
+    for batch in _exact_times(found, batches("ns", old_times), groups[0].source.file) if old_times else found:
+        rows -= batch.num_rows
+        yield batch
+    if rows:
+        raise _miscounted()
+
+
+def grouped_batches(window: Sequence[RowGroup], columns: Sequence[str], by: Sequence[str]) -> Iterator[Batch]:
+    """For a fit with groups. Long batches make the keys cheap, and a column at a time keeps them small."""
+    for _, own in groupby(window, lambda group: id(group.source)):
+        groups = list(own)
+        source, rows = groups[0].source, sum(group.rows for group in groups)
+        if rows > WHOLE_ROWS:
+            for batch in decode(groups, [*columns, *by], by):
+                yield from ArrowTable(with_keys(batch, source.file, by)).batches(range(len(batch)), columns, by)
+            continue
+        places = source.layout.columns
+        with _opened(groups, by, "us", streaming=False) as reader:
+
+            def whole(names: Sequence[str], reader: Any = reader, places: Any = places, rows: int = rows) -> pa.Table:
+                table = reader.read_all([n for name in names for n in places.get(name, ())], use_threads=False)
+                if table.num_rows != rows:
+                    raise _miscounted()
+                return table
+
+            keys = with_keys(whole(by), source.file, by)
+            present = sorted((name for name in columns if name in places), key=lambda name: places[name].start)
+            values = ((name, arrow_numbers(whole([name])[name]).read(slice(None)), None) for name in present)
+            yield Batch(rows, values, [arrow_factor(keys[key], key) for key in by])
+
+
+@contextmanager
+def _opened(groups: Sequence[RowGroup], keys: Sequence[str], unit: str, streaming: bool) -> Iterator[Any]:
+    """A reader that takes columns by number: by name, pyarrow would take "a.b" for a field of "a" as well."""
+    layout, location = groups[0].source.layout, groups[0].source.file.location
+    metadata = layout.metadata([group.data[group.start : group.stop] for group in groups], sum(g.rows for g in groups))
+    with ExitStack() as stack:
+        stream: Any = groups[0].reader  # which fetches ahead, and so suits one column at a time
+        if location.is_local or (streaming and sum(group.size for group in groups) > NEAR):
+            stream = stack.enter_context(
+                pa.OSFile(location.path) if location.is_local else Reader(groups[0].source.file)
+            )
+        yield pq.ParquetFile(
+            stream,
+            metadata=metadata,
+            read_dictionary=[layout.leaves[key].number for key in keys if key in layout.leaves],
+            pre_buffer=False,
+            buffer_size=0
+            if not streaming
+            else 1 << 14
+            if location.is_local
+            else min(4 << 20, BATCH_BYTES // layout.width),
+            coerce_int96_timestamp_unit=unit,
+            page_checksum_verification=True,
+        ).reader
+
+
+def _miscounted() -> Damaged:
+    return Damaged("it does not hold the number of rows that its footer gives")
+
+
+def _exact_times(coarse: Iterator[Any], fine: Iterator[Any], file: File) -> Iterator[pa.RecordBatch]:
+    """INT96 wraps around in nanoseconds and is cut in microseconds, so the two readings must agree."""
+    for batch, times in zip(coarse, fine, strict=True):
+        for name in times.schema.names:
+            micro, nano = (one[name].cast("i8").drop_null() for one in (batch, times))
+            if len(micro) and (np.from_dlpack(micro) * 1000 != np.from_dlpack(nano)).any():
+                raise DataError(
+                    f"Column {name!r} of {file} has INT96 nanoseconds, which only a copy can keep. "
+                    "Write Parquet to a folder, in the source's compression."
+                )
+        yield batch

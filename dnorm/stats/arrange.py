@@ -1,0 +1,48 @@
+"""A counting sort of a batch's rows by group. It is worked out once, and then moves each column."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dnorm.model.values import Array, Floats, Ints
+from dnorm.stats.jit import kernel
+from dnorm.stats.summary import UNWEIGHTED, Segments, starts_of
+
+
+class Arrangement:
+    def __init__(self, codes: Array, groups: Ints, pooled: bool) -> None:
+        """Row i is in the group `groups[codes[i]]`. If `pooled`, group 0 takes all the rows again."""
+        self.places, self.pooled = codes.astype(np.int64), pooled
+        self.sizes, self.groups = np.bincount(self.places, minlength=len(groups)), groups
+        _place(self.places, len(codes), starts_of(self.sizes))
+        if pooled:
+            self.sizes, self.groups = np.append(self.sizes, len(codes)), np.append(groups, 0)
+        self.starts = starts_of(self.sizes)
+
+    def segments(self, values: Floats) -> Segments:
+        rows, out = len(self.places), np.empty(self.starts[-1])
+        _scatter(values.reshape(rows), self.places, rows, out)
+        if self.pooled:
+            out[rows:] = values
+        return Segments(out, UNWEIGHTED, self.starts, self.groups)
+
+
+@kernel
+def _place(codes: Ints, rows: int, cursors: Ints) -> int:
+    """Replaces each code with its row's place."""
+    for i in range(rows):
+        code = codes[i]
+        codes[i] = cursors[code]
+        cursors[code] += 1
+    return 0
+
+
+@kernel
+def _scatter(values: Floats, places: Ints, rows: int, out: Floats) -> int:
+    # Four loads before four stores, since many processors make a load wait for earlier stores' addresses.
+    for i in range(0, rows - 3, 4):
+        p, q, r, s = places[i], places[i + 1], places[i + 2], places[i + 3]
+        out[p], out[q], out[r], out[s] = values[i], values[i + 1], values[i + 2], values[i + 3]
+    for i in range(rows & ~3, rows):
+        out[places[i]] = values[i]
+    return 0
