@@ -30,7 +30,8 @@ PARTS = 16
 PART_BYTES = 8 << 20, 512 << 20
 """A source is cut into about PARTS parts, within these sizes. The machine has no say, so all give the same bits."""
 PART_FILES = 256
-STRAY, DIGITS = b"dnorm.stray", b"dnorm.digits"
+STRAY, DIGITS, INDEX = b"dnorm.stray", b"dnorm.digits", b"dnorm.index"
+"""How the CSV reader marks a field: numbers with a stray word, digits such as 007, and a pandas index."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,8 @@ class Dataset:
                 field = replace(field, number="real", problem=marks[STRAY].decode())
             elif DIGITS in marks:
                 field = replace(field, number="real", reserved="digits that a number would not keep")
+            elif INDEX in marks:
+                field = replace(field, reserved="stored index")
             fields.append(replace(field, reserved="partition key") if field.name in self.keys else field)
         added = [name for name in self.keys if name not in self.schema.names]
         return fields + [Field(name, "a partition key", reserved="partition key") for name in added]

@@ -74,6 +74,9 @@ def plan_outputs(dataset: Dataset, single: str | None, format: str | None, compr
         if kind == "csv":
             if compression:
                 raise RecipeError("compression is for Parquet output. For CSV, end the file's name in .gz.")
+            from dnorm.files.csv.write import check_writable
+
+            check_writable(schema)
             whole = Piece(name, "csv", own, schema, getattr(own[0], "dialect", None))
         else:
             spliced = dataset.listing.format == "parquet" and _can_splice(own, schema, compression)

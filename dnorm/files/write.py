@@ -34,7 +34,7 @@ ROW_GROUP_BYTES = 32 << 20
 class Watcher(Protocol):
     """Gathers something from the values of a run as they are written."""
 
-    def start(self) -> Watch: ...
+    def start(self, transform: Transform) -> Watch: ...
 
     def finish(self, watch: Any) -> Any:
         """What one task gathered, as JSON: it is kept with the task's receipt, for a run that resumes."""
@@ -111,7 +111,7 @@ def _new_name(stage: Location) -> Location:
 
 
 def _write(rows: Sequence[tuple[Piece, Any]], writing: Writing) -> Receipt:
-    ledger = Ledger(watch=writing.watcher.start() if writing.watcher else None)
+    ledger = Ledger(watch=writing.watcher.start(writing.transform) if writing.watcher else None)
     pieces = {id(piece): piece for piece, _ in rows}
     slices: dict[int, list[Any]] = {key: [] for key in pieces}
     for piece, source in rows:
@@ -197,7 +197,9 @@ def _conform(batch: pa.RecordBatch, new: Mapping[str, pa.Array], schema: pa.Sche
 
 def _write_parquet(batches: Iterator[pa.RecordBatch], schema: pa.Schema, sink: IO[bytes], compression: str) -> None:
     # A small limit makes pyarrow give up early on a dictionary of distinct values, which is slow to build.
-    with pq.ParquetWriter(sink, schema, compression=compression, dictionary_pagesize_limit=1 << 17) as writer:
+    with pq.ParquetWriter(
+        sink, schema, compression=compression, dictionary_pagesize_limit=1 << 17, write_batch_size=1 << 13
+    ) as writer:
         held: list[pa.RecordBatch] = []
         size = 0
         for batch in batches:

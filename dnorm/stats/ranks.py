@@ -95,7 +95,7 @@ class Quantiles:
         return np.hstack(levels)
 
     def _count(self, budget: Budget, most: int, within: Brackets | None = None) -> Count:
-        return Count(budget.room, 2 * self.width * LEAST_SPLIT, most, within)
+        return Count(budget.room if within else budget.room // 2, 2 * self.width * LEAST_SPLIT, most, within)
 
     def _narrow(self, view: tuple[Op, ...], tally: Tally, ranks: Ints, budget: Budget) -> Rounds[Floats]:
         values = np.full(ranks.shape, np.nan)
@@ -114,8 +114,12 @@ class Quantiles:
             ranks += before[wanted.searchsorted(entries)] - before[chosen.starts[:-1], None]
             expected = _totals(chosen)
             within = Brackets(chosen.starts, chosen.buckets, chosen.shift)
+            # If the brackets' values will not fit, a small table that leaves few enough for next time is quicker.
+            most, room = int(expected.max()), max(1, budget.room)
+            if np.minimum(chosen.counts, room // 8).sum() > 2 * room and len(expected) == 1:
+                most = 8 * len(wanted) * most // room
             del tally, entries
-            (tally,) = yield [Ask(view, self._count(budget, int(expected.max()), within))]
+            (tally,) = yield [Ask(view, self._count(budget, most, within))]
             if not np.array_equal(_totals(tally), expected):
                 raise input_changed("a column's values are not the same")
 

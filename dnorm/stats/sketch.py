@@ -45,9 +45,9 @@ class _Pile:
     size: int = 0
     error: int = 0
 
-    def add(self, values: Floats, counts: Ints) -> None:
+    def add(self, values: Floats, counts: Ints, error: int = 0) -> None:
         self.pieces.append((values, counts))
-        self.size += len(values)
+        self.size, self.error = self.size + len(values), self.error + error
         if self.size > 2 * DOUBLINGS / self.rank_error:
             self.settle()
 
@@ -55,22 +55,22 @@ class _Pile:
         values = np.concatenate([np.empty(0), *(piece[0] for piece in self.pieces)])
         counts = np.concatenate([UNWEIGHTED, *(piece[1] for piece in self.pieces)])
         order = values.argsort(kind="stable")  # which merges sorted pieces in linear time
-        values, counts = values[order], counts[order]
-        if len(values) > DOUBLINGS / self.rank_error / 2:
-            values, counts = self._thin(values, counts)
+        values, counts, self.error = _thinned(values[order], counts[order], self.error, self.rank_error)
         self.pieces, self.size = [(values, counts)], len(values)
         return values, counts
 
-    def _thin(self, values: Floats, counts: Ints) -> tuple[Floats, Ints]:
-        """Lets the middle row of every `2 * spare + 1` stand for them all, and keeps both extremes."""
-        ends = np.cumsum(counts)
-        rows = int(ends[-1])
-        allowed = rows * self.rank_error * min(1.0, math.log2(rows * self.rank_error) / DOUBLINGS)
-        spare = max(0, int(allowed) - self.error)
-        self.error += spare
-        inner = np.arange(1, rows - 1, 2 * spare + 1) if rows < len(values) * (2 * spare + 1) else ends[:-1]
-        cuts = np.unique(np.concatenate([[0, 1], inner, [rows - 1, rows]]))
-        return values[ends.searchsorted((cuts[:-1] + cuts[1:] - 1) // 2, "right")], np.diff(cuts)
+
+def _thinned(values: Floats, counts: Ints | None, error: int, rank_error: float) -> tuple[Floats, Ints, int]:
+    """Lets the middle row of every `2 * spare + 1` stand for them all, and keeps both extremes."""
+    if len(values) > DOUBLINGS / rank_error / 2:
+        rows = len(values) if counts is None else int(counts.sum())
+        spare = int(rows * rank_error * min(1.0, math.log2(rows * rank_error) / DOUBLINGS)) - error
+        if rows < len(values) * (2 * spare + 1):
+            cuts = np.concatenate([[0], np.arange(1, rows - 1, 2 * spare + 1), [rows - 1, rows]])
+            middles = (cuts[:-1] + cuts[1:] - 1) // 2
+            kept = middles if counts is None else np.cumsum(counts).searchsorted(middles, "right")
+            return values[kept], np.diff(cuts), error + spare
+    return values, np.ones(len(values), np.int64) if counts is None else counts, error
 
 
 @dataclass(frozen=True)
@@ -86,13 +86,12 @@ class SketchGatherer:
                 self.piles[group].add(kept, weights[start:stop][finite])
             else:
                 kept.sort()
-                self.piles[group].add(kept, np.ones(len(kept), np.int64))
+                self.piles[group].add(*_thinned(kept, None, 0, self.piles[group].rank_error))
 
     def absorb(self, summary: Sketch, groups: Ints) -> None:
         for i, group in enumerate(groups.tolist()):
             entries = slice(summary.starts[i], summary.starts[i + 1])
-            self.piles[group].error += int(summary.error[i])
-            self.piles[group].add(summary.values[entries], summary.counts[entries])
+            self.piles[group].add(summary.values[entries], summary.counts[entries], int(summary.error[i]))
 
     def summary(self, groups: int) -> Sketch:
         values, counts = zip(*(pile.settle() for pile in self.piles[:groups]), (np.empty(0), UNWEIGHTED), strict=True)

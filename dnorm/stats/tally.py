@@ -90,8 +90,8 @@ class TallyGatherer:
         bits = values.view(np.int64)
         if self.within is not None:
             selected = np.empty(len(bits) + 1, np.int64), np.empty_like(weights), np.empty_like(starts)
-            marks = np.zeros(MARKS, np.uint8)
-            _select(bits, weights, len(weights), starts, groups, len(groups), *self.within, marks, *selected)
+            marks = np.zeros(MARKS, np.uint8), np.empty(MARKS, np.int64)
+            _select(bits, weights, len(weights), starts, groups, len(groups), *self.within, *marks, *selected)
             bits, weights, starts = selected
         self._count(bits, weights, starts, groups, np.zeros_like(groups), LARGEST)
 
@@ -282,6 +282,7 @@ def _select(
     brackets: Ints,
     shifts: Ints,
     marks: Bytes,
+    marked_by: Ints,
     kept: Ints,
     kept_weights: Ints,
     kept_starts: Ints,
@@ -294,7 +295,8 @@ def _select(
         if first == last:
             continue
         for j in range(first, last):
-            marks[brackets[j] & (MARKS - 1)] = 1
+            slot = brackets[j] & (MARKS - 1)
+            marks[slot], marked_by[slot] = 1, -1 if marks[slot] else j
         stop = starts[segment + 1]
         for run in range(starts[segment], stop, 8):
             hits = 0
@@ -307,11 +309,12 @@ def _select(
                 for k in range(8):
                     kept[marked] = run + k
                     marked += (hits >> k) & 1
-        for j in range(first, last):
-            marks[brackets[j] & (MARKS - 1)] = 0
         for candidate in range(found, marked):
             i = kept[candidate]
-            bucket, j, width = _flip(bits[i]) >> shift, first, last - first
+            bucket = _flip(bits[i]) >> shift
+            j, width = marked_by[bucket & (MARKS - 1)] if marks[bucket & (MARKS - 1)] else first, 1
+            if j < 0:  # several brackets share the mark
+                j, width = first, last - first
             while width > 1:
                 j += (width >> 1) * (brackets[j + (width >> 1)] <= bucket)
                 width -= width >> 1
@@ -319,5 +322,7 @@ def _select(
             if weighted:
                 kept_weights[found] = weights[i]
             found += brackets[j] == bucket
+        for j in range(first, last):
+            marks[brackets[j] & (MARKS - 1)] = 0
     kept_starts[segments] = found
     return found
