@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import socket
 import threading
 import time
@@ -21,49 +22,60 @@ import psutil
 from dnorm.errors import OutputError, StorageError
 from dnorm.files.store import Location
 
+CLAIM = re.compile(r"([0-9]+)\.claim")
 HEARTBEAT = 3.0
 PATIENCE = 20.0
+_LIVE: set[str] = set()
+"""The runs of this process, which outlives those that could not reach the store to release their claims."""
 
 
 class Claim:
     def __init__(self, stage: Location, destination: Location) -> None:
-        self.stage, self.destination = stage, destination
-        self.owner = {
-            "machine": _machine(),
-            "pid": os.getpid(),
-            "since": _started(os.getpid()),
-            "run": uuid.uuid4().hex,
-        }
-        self.number = self._highest() + 1
+        """Refuses, or waits, if another run may hold the stage."""
+        self.stage, self.destination, self.run = stage, destination, uuid.uuid4().hex
+        self.owner = {"machine": _machine(), "pid": os.getpid(), "since": _started(os.getpid()), "run": self.run}
+        self.number = max(self._numbers(), default=0) + 1
         if self.number > 1:
             self._await_death(self._place(self.number - 1))
         self.place = self._place(self.number)
-        if not self.place.write_new(self._beat()):
-            raise self._taken()
         self._stop = threading.Event()
         self._heart = threading.Thread(target=self._live, name="dnorm-claim", daemon=True)
+
+    def take(self) -> None:
+        _LIVE.add(self.run)
+        if not self.place.write_new(self._beat()):
+            raise self._taken()
         self._heart.start()
 
     def check(self) -> None:
         """Refuses to go on if this run was taken for dead."""
-        if self._highest() != self.number or _owner(self.place.read()).get("run") != self.owner["run"]:
+        if max(self._numbers(), default=0) != self.number or self._owner(self.place).get("run") != self.run:
             raise self._taken()
 
-    def stop(self) -> None:
-        self._stop.set()
-        self._heart.join()
+    def remove(self) -> None:
+        """For a stage that goes. Its own file goes last, so that no number below it is taken meanwhile."""
+        self._end()
+        self.stage.remove_all(self._place(number).name for number in range(1, self.number))
+        self.place.remove()
 
     def release(self) -> None:
         """For a stage that stays: the next run need not wait."""
-        self.stop()
-        with suppress(StorageError, OutputError):
-            self.check()
-            self.place.write(b'{"released": true}')
+        if self.run in _LIVE:
+            self._end()
+            with suppress(StorageError):
+                if self._owner(self.place).get("run") == self.run:
+                    self.place.write(b'{"released": true}')
+
+    def _end(self) -> None:
+        self._stop.set()
+        _LIVE.discard(self.run)
+        if self._heart.is_alive():
+            self._heart.join()
 
     def _live(self) -> None:
         while not self._stop.wait(HEARTBEAT):
             with suppress(StorageError):
-                if self.place.exists():
+                if self._owner(self.place).get("run") == self.run:
                     self.place.write(self._beat())
 
     def _beat(self) -> bytes:
@@ -72,33 +84,33 @@ class Claim:
     def _place(self, number: int) -> Location:
         return self.stage / f"{number}.claim"
 
-    def _highest(self) -> int:
-        return max((int(name.split(".")[0]) for name in self.stage.names() if name.endswith(".claim")), default=0)
+    def _numbers(self) -> list[int]:
+        return [int(found[1]) for name in self.stage.names() if (found := CLAIM.fullmatch(name))]
+
+    def _owner(self, place: Location) -> dict[str, Any]:
+        """Empty for a claim that is gone, or is still being written."""
+        with suppress(ValueError):
+            return dict(json.loads(place.recall() or b""))
+        return {}
 
     def _await_death(self, place: Location) -> None:
-        first = place.read()
-        owner = _owner(first)
+        owner = self._owner(place)
         if owner.get("released"):
             return
         if owner.get("machine") == self.owner["machine"]:
-            if _started(owner["pid"]) == owner["since"]:
+            here = owner["pid"] == os.getpid()
+            if _started(owner["pid"]) != owner["since"] or (here and owner["run"] not in _LIVE):
+                return
+            if here or time.time() - owner["beat"] < PATIENCE:
                 raise self._taken()
-            return
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline:
             time.sleep(HEARTBEAT / 3)
-            if not place.exists() or place.read() != first:
+            if self._owner(place) != owner or not place.exists():
                 raise self._taken()
 
     def _taken(self) -> OutputError:
         return OutputError(f"Another run is writing {self.destination}. Wait for it, or choose another destination.")
-
-
-def _owner(data: bytes) -> dict[str, Any]:
-    try:
-        return dict(json.loads(data))
-    except ValueError:
-        return {}
 
 
 def _machine() -> str:

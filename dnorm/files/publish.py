@@ -5,18 +5,44 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import uuid
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from dnorm.errors import OutputError, some_of
 from dnorm.files.listing import Listing, format_of
-from dnorm.files.reader import fetchers
-from dnorm.files.store import Location
+from dnorm.files.store import Location, version_of
 
 SUCCESS = "_SUCCESS"
 SIDE_FILE = re.compile(
     r"(^|/)(_SUCCESS|_metadata|_common_metadata|_(started|committed)_\w+|\.[^/]+\.crc|\.DS_Store)$|/$"
 )
+
+
+Held = dict[str, tuple[int, str]]
+"""The size and version of each file of a destination, by name."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    """Which parts are the output. It is saved once all exist, before the destination is touched."""
+
+    files: Mapping[str, tuple[str, int]]
+    """The staged name and the size of each output file."""
+    old: Held
+    """What the destination held then, which may be replaced."""
+    receipt: dict[str, Any]
+
+    def is_staged(self, found: Mapping[str, int]) -> bool:
+        return all(size in (found.get(part), found.get(f"new/{name}")) for name, (part, size) in self.files.items())
+
+    def explains(self, held: Held) -> bool:
+        """Whether all that is held is either the old output or this one."""
+        return all(
+            name == SUCCESS or facts == tuple(self.old.get(name, ())) or facts[0] == self.files.get(name, ("", -1))[1]
+            for name, facts in held.items()
+        )
 
 
 @dataclass(frozen=True)
@@ -26,7 +52,7 @@ class Destination:
     @property
     def single(self) -> str | None:
         """Its name, if it is one file and not a folder."""
-        return self.place.name if format_of(self.place.name) else None
+        return self.place.name if format_of(self.place.name) and not self.place.slash else None
 
     @property
     def stage(self) -> Location:
@@ -40,21 +66,25 @@ class Destination:
     def check_apart(self, source: Listing) -> None:
         if not self.place.parent.path.strip("/") and not self.place.is_local:
             raise OutputError(f"{self.place} is a whole bucket, which leaves no room to stage. Name a folder in it.")
+        if self.place.is_local and os.path.ismount(self.place.path):
+            raise OutputError(
+                f"{self.place} is a mount point, which cannot be renamed into place. Name a folder in it."
+            )
         probe = self.place if self.single else self.place / source.files[0].relative
         if overlaps(source, self.place) or overlaps(source, probe):
             raise OutputError(f"The destination {self.place} overlaps the source {source.source}. Write elsewhere.")
 
-    def check_free(self, overwrite: bool, names: Collection[str]) -> None:
+    def held(self) -> Held:
+        info = self.place.info()
+        if info and (info["type"] == "directory") == bool(self.single):
+            what, fix = ("folder", "End it in / to write a folder") if self.single else ("file", "Add an ending")
+            raise OutputError(f"{self.place} is a {what}. {fix}, or choose another name.")
+        files = {} if not info else {self.single: info} if self.single else self.place.files()
+        return {name: (info["size"], version_of(info)) for name, info in files.items()}
+
+    def check_free(self, old: Held, overwrite: bool, names: Collection[str]) -> None:
         """`names` are the files about to be written. Only what is evidently data is ever replaced."""
-        if not self.place.exists():
-            return
-        with self.place.guard("list"):
-            is_folder = self.place.fs.isdir(self.place.path)
-        old = self._files() if is_folder else []
-        if is_folder == bool(self.single):
-            what, fix = ("a folder", "Drop the ending to write a folder") if is_folder else ("a file", "Add an ending")
-            raise OutputError(f"{self.place} is {what}. {fix}, or choose another name.")
-        if (old or not is_folder) and not overwrite:
+        if old and not overwrite:
             raise OutputError(f"{self.place} exists. Pass --overwrite (overwrite=True) to replace it.")
         endings = {posixpath.splitext(name)[1] for name in names} if SUCCESS in old else ()
         foreign = [
@@ -70,63 +100,78 @@ class Destination:
                 "Move them, or choose another destination."
             )
 
+    def is_published(self, commit: Commit, held: Held) -> bool:
+        """The old output may well have the same names and sizes, but not the same versions."""
+        sizes = {name: size for name, (_, size) in commit.files.items()} | ({} if self.single else {SUCCESS: 0})
+        old = {name: tuple(facts) for name, facts in commit.old.items()}
+        return {name: size for name, (size, _) in held.items()} == sizes and held != old
+
     def restore(self) -> None:
         """Undoes a commit that died between its two renames."""
-        if self.place.is_local and (self.stage / "old").exists() and not self.place.exists():
+        if self.place.is_local and (self.stage / "old").exists() and not self.place.names():
             with self.place.guard("restore"):
                 os.rename((self.stage / "old").path, self.place.path)
 
-    def publish(self, staged: Mapping[str, str]) -> None:
-        """`staged` gives the staged name of each output file. If this is cut short, calling it again finishes it."""
+    def publish(self, commit: Commit, parts: Location) -> None:
+        """If this is cut short, calling it again finishes it."""
+        staged = {name: parts / part for name, (part, _) in commit.files.items()}
+        if not self.place.is_local:
+            self._copy(staged)
+            return
         with self.place.guard("publish"):
-            (self._rename if self.place.is_local else self._copy)(staged)
+            if self.single:
+                os.replace(staged[self.single].path, self.place.path)
+            else:
+                self._rename(staged, parts)
 
-    def _rename(self, staged: Mapping[str, str]) -> None:
-        stage, final = self.stage.path, self.place.path
-        new = f"{stage}/{staged[self.single]}" if self.single else f"{stage}/new"
-        if not self.single:
-            for folder in {posixpath.dirname(name) for name in staged}:
-                if not os.path.exists(f"{stage}/{staged[next(iter(staged))]}") and not os.path.exists(new):
-                    return  # the folder was already renamed into place
-                os.makedirs(f"{new}/{folder}", exist_ok=True)
-            for name, part in staged.items():
-                if not os.path.exists(f"{new}/{name}"):
-                    os.rename(f"{stage}/{part}", f"{new}/{name}")
-            (self.stage / "new" / SUCCESS).write_new(b"")
-            if os.path.exists(final):
-                os.rename(final, f"{stage}/old")
+    def _rename(self, staged: Mapping[str, Location], parts: Location) -> None:
+        new, old, final = f"{parts.path}/new", f"{self.stage.path}/old", self.place.path
+        for folder in {posixpath.dirname(name) for name in staged}:
+            os.makedirs(f"{new}/{folder}", exist_ok=True)
+        for name, part in staged.items():
+            if os.path.exists(part.path):
+                os.replace(part.path, f"{new}/{name}")
+        (parts / "new" / SUCCESS).write_new(b"")
         try:
-            if os.path.exists(new):
-                os.replace(new, final)
+            if os.path.exists(final):
+                os.rename(final, old)
+            os.rename(new, final)
         finally:
             self.restore()
+        if os.path.exists(old):
+            os.rename(old, f"{parts.path}/{uuid.uuid4().hex}")  # so that it is never restored partly removed
 
-    def _copy(self, staged: Mapping[str, str]) -> None:
-        copy = self.place.fs.cp_file
+    def _copy(self, staged: Mapping[str, Location]) -> None:
         if self.single:
-            copy((self.stage / staged[self.single]).path, self.place.path)
+            staged[self.single].copy_to(self.place)
             return
         (self.place / SUCCESS).remove()
-        list(fetchers().map(lambda name: copy((self.stage / staged[name]).path, (self.place / name).path), staged))
-        list(fetchers().map(lambda name: (self.place / name).remove(), set(self._files()) - staged.keys()))
+        self.place.each(lambda name: staged[name].copy_to(self.place / name), staged)
+        self.place.remove_all(self.place.files().keys() - staged.keys())
         (self.place / SUCCESS).write(b"")
-
-    def _files(self) -> list[str]:
-        with self.place.guard("list"):
-            return [name for path in self.place.find() if (name := path.removeprefix(self.place.path + "/"))]
 
 
 def overlaps(source: Listing, place: Location) -> bool:
     """Whether writing at `place` could replace part of the source, or add to it."""
     real, root = place.resolved().path, source.root.resolved().path
     as_listed = source.root.path + real.removeprefix(root) if _within(real, root) else real
-    return (place.same_store(source.root) and source.would_take(as_listed)) or holds_source(place, source)
+    return (source.would_take(as_listed) and _same_store(place, source)) or holds_source(place, source)
 
 
 def holds_source(place: Location, source: Listing) -> bool:
+    if place.is_local and not place.exists():
+        return False
     real = place.resolved().path
-    exists = place.same_store(source.root) and place.exists()
-    return exists and any(_within(file.location.resolved().path, real) for file in source.files)
+    return any(_within(file.location.resolved().path, real) for file in source.files) and _same_store(place, source)
+
+
+def _same_store(place: Location, source: Listing) -> bool:
+    """One store can have two addresses, so this asks whether `place`'s store has the source's first file."""
+    first = source.files[0].location
+    if place.fs is first.fs:
+        return True
+    there, here = Location(place.fs, first.path).info(), first.info()
+    return bool(there and here and all(there.get(key) == here.get(key) for key in ("size", "ETag", "etag")))
 
 
 def _within(path: str, folder: str) -> bool:

@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import io
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
+from dnorm.files.filesystems import CONNECTIONS
+from dnorm.files.store import Stream
 from dnorm.files.table import File
 from dnorm.stats.summary import input_changed
 
+T = TypeVar("T")
 BLOCK = 4 << 20
 NEAR = 24 << 20
 """Bytes kept on either side of the last read."""
 SMALL = 1 << 16
 
 
-class Reader(io.RawIOBase):
+class Reader(Stream):
     """Also a stream, for pyarrow."""
 
     def __init__(self, file: File) -> None:
-        self.file, self.position = file, 0
-        self._stream: Any = None
+        super().__init__(file.location, file.size)
+        self.file, self._is_local = file, file.location.is_local
+        self._stream: io.FileIO | None = None
+        self._asides: list[tuple[int, bytes]] = []
         self._blocks: list[tuple[int, int]] = []
         self._held: dict[int, Future[bytes] | bytes] = {}
 
@@ -31,7 +36,9 @@ class Reader(io.RawIOBase):
         """Announces the (start, stop) ranges about to be read, roughly in the file's order."""
         wanted = sorted(ranges)
         self._blocks, self._held = [], {}
-        if self.file.location.is_local and sum(stop - start for start, stop in wanted) > SMALL * len(wanted):
+        if not self._is_local and self.size <= SMALL:
+            return  # it comes whole, with the first read
+        if self._is_local and sum(stop - start for start, stop in wanted) > SMALL * len(wanted):
             return  # large local ranges are best read straight into the caller's buffer
         for start, stop in wanted:
             if self._blocks and start - self._blocks[-1][1] <= (stop - start) // 8:
@@ -40,8 +47,8 @@ class Reader(io.RawIOBase):
             self._blocks += [(at, min(at + BLOCK, stop)) for at in range(start, stop, BLOCK)]
 
     def read_at(self, start: int, size: int) -> bytes:
-        if self.file.location.is_local and len(data := self._local(start).read(size)) == size:
-            return data  # type: ignore[no-any-return]
+        if self._is_local and len(data := self._local(start, io.FileIO.read, size)) == size:
+            return data
         out = bytearray(size)
         self.fill(start, memoryview(out))
         return bytes(out)
@@ -62,48 +69,48 @@ class Reader(io.RawIOBase):
         if not isinstance(block := self._held.get(number), bytes):
             start, stop = self._blocks[number]
             self._held = {n: held for n, held in self._held.items() if abs(self._blocks[n][0] - start) <= NEAR}
-            if self.file.location.is_local:
-                block = self._local(start).read(stop - start)
+            if self._is_local:
+                block = self._local(start, io.FileIO.read, stop - start)
             else:
-                for ahead, (at, to) in enumerate(self._blocks[number : number + 32], number):
+                for ahead, (at, to) in enumerate(self._blocks[number : number + CONNECTIONS], number):
                     if ahead not in self._held and at - start <= NEAR:
-                        self._held[ahead] = fetchers().submit(self.file.location.read, at, to)
+                        self._held[ahead] = fetchers().submit(self.location.read, at, to)
                 block = self._held[number].result()  # type: ignore[union-attr]
             self._held[number] = block
         return block
 
     def _fetch_into(self, start: int, out: memoryview) -> int:
-        if self.file.location.is_local:
-            return self._local(start).readinto(out)  # type: ignore[no-any-return]
-        data = self.file.location.read(start, start + len(out))[: len(out)]
-        out[: len(data)] = data
-        return len(data)
+        """What was not announced."""
+        if self._is_local:
+            return self._local(start, io.FileIO.readinto, out) or 0
+        if len(out) > SMALL:
+            return super().fetch(start, out)
+        # Page indexes are many small reads from a few places, so the bytes that follow one are kept.
+        at, data = next((aside for aside in self._asides if 0 <= start - aside[0] < len(aside[1])), (0, b""))
+        if not data and start < self.size:
+            at = start if self.size > SMALL else 0
+            data = self.location.read(at, min(at + SMALL, self.size))
+            self._asides = [(at, data), *self._asides[:3]]
+        piece = memoryview(data)[start - at :][: len(out)]
+        out[: len(piece)] = piece
+        return len(piece)
 
-    def _local(self, start: int) -> Any:
-        if self._stream is None:
-            with self.file.location.guard("read"):
-                self._stream = io.FileIO(self.file.location.path)
-        self._stream.seek(start)
-        return self._stream
+    def _local(self, start: int, read: Callable[[io.FileIO, Any], T], argument: Any) -> T:
+        try:
+            if self._stream is None:
+                self._stream = io.FileIO(self.location.path)
+            self._stream.seek(start)
+            return read(self._stream, argument)
+        except OSError:
+            with self.location.guard("read"):  # entered only now, since it costs as much as a small read
+                raise
 
-    def readinto(self, out: Any) -> int:
-        view = memoryview(out).cast("B")[: max(0, self.file.size - self.position)]
-        self.fill(self.position, view)
-        self.position += len(view)
-        return len(view)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = offset + (0, self.position, self.file.size)[whence]
-        return self.position
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
+    def fetch(self, start: int, out: memoryview) -> int:
+        self.fill(start, out)
+        return len(out)
 
     def close(self) -> None:
-        self._held = {}
+        self._held, self._asides = {}, []
         if self._stream is not None:
             self._stream.close()
         super().close()
@@ -112,4 +119,4 @@ class Reader(io.RawIOBase):
 @cache
 def fetchers() -> ThreadPoolExecutor:
     """Threads that only wait for an object store."""
-    return ThreadPoolExecutor(32, "dnorm-fetch")
+    return ThreadPoolExecutor(CONNECTIONS, "dnorm-fetch")

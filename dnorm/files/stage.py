@@ -1,28 +1,37 @@
-"""The staging folder of a run: claimed, resumed or emptied at the start, and removed at the end."""
+"""The staging folder of a run: claimed, resumed or emptied at the start, and removed at the end.
+
+It holds the claims and one folder named after the job, so that a task which outlives a killed run can never
+leave a part where another job would take it.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from dnorm.errors import DataError, ModelError, OutputError, RecipeError, StorageError
-from dnorm.files.claim import Claim
+from dnorm.files.claim import CLAIM, Claim
 from dnorm.files.publish import Destination
 from dnorm.files.store import Location
+
+OPEN, MODEL, COMMIT = "open", "model", "commit"
+"""An empty file that says that parts are still wanted; the fit; and the record of which parts are the output."""
 
 
 @dataclass(frozen=True)
 class Stage:
     place: Location
+    """The job's own folder."""
     claim: Claim
-    found: frozenset[str]
-    """The names that an interrupted run of the same job left."""
+    found: Mapping[str, int]
+    """The sizes of the files that an interrupted run of the same job left."""
 
     def recall(self, name: str) -> bytes | None:
-        return (self.place / name).read() if name in self.found else None
+        return (self.place / name).read() if self.found.get(name) else None
 
     def recall_json(self, name: str) -> Any:
         return json.loads(self.recall(name) or b"null")
@@ -31,37 +40,51 @@ class Stage:
 @contextmanager
 def staging(destination: Destination, job: str) -> Iterator[Stage]:
     """`job` is a hash of all that decides the output. The folder outlives only a failure that a retry can mend."""
-    place = destination.stage
-    place.make_folder()
-    claim = Claim(place, destination.place)
+    root, place = destination.stage, destination.stage / job
+    created = _missing_parents(root)
+    claim = Claim(root, destination.place)
+    found: dict[str, int] = {}
     try:
+        root.make_folder()
+        claim.take()
         destination.restore()
-        names = set(place.names())
-        if f"{job}.job" not in names:
-            _empty(place)
-            names = set()
-            (place / f"{job}.job").write(b"")
-        yield Stage(place, claim, frozenset(names))
-    except (DataError, ModelError, OutputError, RecipeError):
+        if any(not CLAIM.fullmatch(name) for name in root.names()):
+            claim.check()
+            _clear(root, lambda name: name == job or CLAIM.fullmatch(name))
+            found = {name: info["size"] for name, info in place.files().items()}
+        (place / OPEN).write(b"")
+        yield Stage(place, claim, found)
+        _remove(place, claim)
+    except (DataError, ModelError, OutputError, RecipeError) as error:
+        # A refused destination costs an interrupted run none of its parts.
         with suppress(StorageError, OutputError):
             claim.check()
-            if "commit" not in place.names():
+            if not (isinstance(error, OutputError) and found) and not (place / COMMIT).exists():
                 _remove(place, claim)
         raise
-    else:
-        _remove(place, claim)
     finally:
         claim.release()
+        for folder in (root, *created):
+            folder.remove_if_empty()
 
 
-def _empty(place: Location) -> None:
-    """The job's name goes first: without it, whatever is left is never resumed."""
-    names = [name for name in place.names() if not name.endswith(".claim")]
-    place.remove_all([name for name in names if name.endswith(".job")])
-    place.remove_all([name for name in names if not name.endswith(".job")])
+def _missing_parents(place: Location) -> list[Location]:
+    parent = place.parent
+    return [parent, *_missing_parents(parent)] if place.is_local and not parent.exists() else []
+
+
+def _clear(folder: Location, keep: Callable[[str], object]) -> None:
+    if not folder.is_local:
+        folder.remove_all(name for name in folder.files() if not keep(name.partition("/")[0]))
+        return
+    for place in (folder / name for name in folder.names() if not keep(name)):
+        place.remove_folder() if os.path.isdir(place.path) else place.remove()
 
 
 def _remove(place: Location, claim: Claim) -> None:
-    _empty(place)
-    claim.stop()
+    """The record and the fit go after the parts, so that a run which dies here is still known to be done."""
+    (place / OPEN).remove()
+    _clear(place, lambda name: name in (MODEL, COMMIT))
+    (place / COMMIT).remove()
     place.remove_folder()
+    claim.remove()

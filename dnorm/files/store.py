@@ -1,21 +1,25 @@
-"""Places on any fsspec filesystem. Only this module sees credentials, and it shows them to nobody."""
+"""Places on any fsspec filesystem. Every failure of a store leaves here as a StorageError that holds no secret."""
 
 from __future__ import annotations
 
+import io
 import os
 import posixpath
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from typing import IO, Any
+from typing import IO, Any, TypeVar, cast
 
-from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
-from dnorm.errors import StorageError
+from dnorm.errors import DnormError, StorageError
+from dnorm.files import filesystems
+from dnorm.files.failures import failure, from_store, retried
 
+T = TypeVar("T")
 Url = str | os.PathLike[str]
 
 
@@ -25,17 +29,18 @@ class Location:
 
     fs: Any = field(repr=False, compare=False)
     path: str
+    slash: bool = field(default=False, repr=False, compare=False)
+    """Whether its URL ended in one, which says that a folder is meant."""
 
     @classmethod
     def of(cls, url: Url, storage_options: Mapping[str, Any] | None = None) -> Location:
-        fs, path = url_to_fs(os.fspath(url), **{"use_listings_cache": False, **(storage_options or {})})
-        return cls(fs, posixpath.normpath(path) if isinstance(fs, LocalFileSystem) else path.rstrip("/"))
+        return cls(*filesystems.connect(os.fspath(url), storage_options or {}), os.fspath(url).endswith("/"))
 
     def __str__(self) -> str:
         return self.path if self.is_local else str(self.fs.unstrip_protocol(self.path))
 
     def __truediv__(self, name: str) -> Location:
-        return replace(self, path=posixpath.join(self.path, name))
+        return Location(self.fs, posixpath.join(self.path, name))
 
     @property
     def is_local(self) -> bool:
@@ -47,125 +52,237 @@ class Location:
 
     @property
     def parent(self) -> Location:
-        return replace(self, path=posixpath.dirname(self.path))
-
-    @contextmanager
-    def guard(self, doing: str) -> Iterator[None]:
-        """Turns a failure of the store into an error that names this place."""
-        try:
-            yield
-        except OSError as error:
-            raise StorageError(f"Cannot {doing} {self}: {error.strerror or error}.") from None
-
-    def exists(self) -> bool:
-        with self.guard("look at"):
-            return bool(self.fs.exists(self.path))
-
-    def find(self) -> dict[str, Any]:
-        """Every file below this folder with its details, by path. Links are followed, as readers follow them."""
-        if not self.is_local:
-            return dict(self.fs.find(self.path, detail=True))
-        found: dict[str, Any] = {}
-        with os.scandir(self.path) as entries:
-            for entry in entries:
-                if entry.is_dir():
-                    found |= (self / entry.name).find()
-                else:
-                    with suppress(FileNotFoundError) if entry.name.startswith((".", "_")) else nullcontext():
-                        stat = entry.stat()
-                        found[f"{self.path}/{entry.name}"] = {
-                            "type": "file",
-                            "size": stat.st_size,
-                            "mtime": stat.st_mtime,
-                        }
-        return found
-
-    def names(self) -> list[str]:
-        """What is directly in this folder."""
-        with self.guard("list"), suppress(FileNotFoundError):
-            paths = os.listdir(self.path) if self.is_local else self.fs.ls(self.path, detail=False)
-            return [posixpath.basename(path.rstrip("/")) for path in paths]
-        return []
-
-    def same_store(self, other: Location) -> bool:
-        return type(self.fs) is type(other.fs)
+        return Location(self.fs, posixpath.dirname(self.path))
 
     def resolved(self) -> Location:
         """With symbolic links followed."""
         return replace(self, path=make_path_posix(os.path.realpath(self.path))) if self.is_local else self
 
-    def make_folder(self) -> None:
-        """An object store has none, and must not be made to create a bucket."""
+    @contextmanager
+    def guard(self, doing: str, only_store: bool = False) -> Iterator[None]:
+        """Turns a failure of the store into an error that names this place.
+
+        Where the block holds `only_store` calls, that is any exception: clients also raise ValueError and TypeError.
+        """
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, DnormError | MemoryError) or not (only_store or from_store(error)):
+                raise
+            raise failure(f"{doing} {self}", error, self.fs.storage_options) from None
+
+    def _ask(self, doing: str, call: Callable[[], T], *if_absent: T) -> T:
+        """A request that is safe to repeat."""
+
+        def once() -> T:
+            with self.guard(doing, only_store=True), suppress(FileNotFoundError) if if_absent else nullcontext():
+                return call()
+            return if_absent[0]
+
+        return retried(once)
+
+    def info(self) -> dict[str, Any] | None:
+        """Its details, or None if it does not exist. `fs.exists` would also say so of a store that is down."""
+        return self._ask("look at", lambda: self.fs.info(self.path), None)
+
+    def exists(self) -> bool:
+        return self.info() is not None
+
+    def find(self) -> dict[str, Any]:
+        """Every file below this folder with its details, by path. Links are followed, as readers follow them."""
         if self.is_local:
-            with self.guard("create"):
-                os.makedirs(self.path, exist_ok=True)
+            return self._ask("list", lambda: dict(_walk(self.path)))
+        return self._ask("list", lambda: dict(self.fs.find(self.path, detail=True)), {})
+
+    def names(self) -> list[str]:
+        """What is directly in this folder."""
+        if self.is_local:
+            return self._ask("list", lambda: os.listdir(self.path), [])
+        # `ls` of a folder that is absent would list all of its parent in s3fs.
+        return list(dict.fromkeys(name.partition("/")[0] for name in self.files()))
+
+    def files(self) -> dict[str, Any]:
+        """Like `find`, by the path below this folder."""
+        prefix = self.path + "/"
+        return {path[len(prefix) :]: info for path, info in self.find().items() if path[len(prefix) :]}
+
+    def make_folder(self) -> None:
+        """An object store, which is what fsspec reaches asynchronously, has none and must not create a bucket."""
+        if not self.fs.async_impl:
+            self._ask("create", lambda: self.fs.makedirs(self.path, exist_ok=True))
 
     def remove(self) -> None:
         """One file, if it is there. Never a glob, whatever its name holds."""
-        with self.guard("remove"), suppress(FileNotFoundError):
-            self.fs.rm_file(self.path)
+        self._ask("remove", lambda: self.fs.rm_file(self.path), None)
 
     def remove_all(self, names: Iterable[str]) -> None:
-        """Files and folders that are directly in this folder."""
-        for place in (self / name for name in names):
-            place.remove_folder() if self.is_local and os.path.isdir(place.path) else place.remove()
+        """Files below this folder."""
+        self.each(lambda name: (self / name).remove(), names)
 
     def remove_folder(self) -> None:
-        with self.guard("remove"), suppress(FileNotFoundError):
-            if self.is_local:
-                shutil.rmtree(self.path)
-            else:
-                for path in self.find():
-                    replace(self, path=path).remove()
+        """With all that it holds."""
+        if self.is_local:
+            self._ask("remove", lambda: shutil.rmtree(self.path), None)
+        else:
+            self.remove_all(self.files())
+            self.remove_if_empty()
 
-    def open(self) -> IO[bytes]:
-        """A seekable stream that fetches no more than is read from it."""
-        with self.guard("read"):
-            if self.is_local:
-                return open(self.path, "rb")
-            stream: IO[bytes] = self.fs.open(self.path, "rb", cache_type="none")
-            return stream
+    def remove_if_empty(self) -> None:
+        if not self.fs.async_impl:
+            with suppress(Exception):
+                self.fs.rmdir(self.path)
+
+    def each(self, request: Callable[[T], object], items: Iterable[T]) -> None:
+        """Many at once on an object store. After a failure or Ctrl-C, none is left running."""
+        if not self.fs.async_impl:
+            for item in items:
+                request(item)
+            return
+        with ThreadPoolExecutor(filesystems.CONNECTIONS, "dnorm-store") as pool:
+            try:
+                list(pool.map(request, items))
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def copy_to(self, target: Location) -> None:
+        """On the same store."""
+        target.parent.make_folder()
+        target._ask("write", lambda: filesystems.copy(self.fs, self.path, target.path))
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
-        with self.guard("read"):
-            return bytes(self.fs.cat_file(self.path, start=start, end=stop))
+        return self._ask("read", lambda: bytes(self.fs.cat_file(self.path, start=start, end=stop)))
+
+    def recall(self) -> bytes | None:
+        """A small file, if it is there."""
+        return self._ask("read", lambda: bytes(self.fs.cat_file(self.path, start=0)), None)
+
+    def open(self) -> IO[bytes]:
+        """A seekable stream of its own, that fetches no more than is read from it."""
+        if self.is_local:
+            return self._ask("read", lambda: open(self.path, "rb"))
+        return cast(IO[bytes], Stream(self, self._ask("read", lambda: self.fs.size(self.path))))
 
     @contextmanager
     def create(self) -> Iterator[IO[bytes]]:
-        """A stream to a new file. A failure can leave part of it, so use a name that nothing reads yet."""
-        with (
-            self.guard("write"),
-            open(self.path, "wb") if self.is_local else self.fs.open(self.path, "wb") as sink,
-        ):
-            yield sink
+        """A stream to a new file. A killed process can leave part of it, so use a name that nothing reads yet."""
+        upload = None
+        try:
+            if self.is_local:
+                with self.guard("write"), open(self.path, "wb") as sink:
+                    yield sink
+                return
+            with self.guard("write", only_store=True):
+                upload = self.fs.open(self.path, "wb")
+            yield cast(IO[bytes], _Sink(self, upload))
+            with self.guard("write", only_store=True):
+                upload.close()
+        except BaseException:
+            with suppress(Exception):
+                if upload is not None and self.fs.async_impl:
+                    upload.closed = True  # or collecting it would publish the part that was written
+                    upload.discard()
+                else:
+                    self.remove()
+            raise
 
     def write_new(self, data: bytes) -> bool:
-        """Creates a small file, unless it exists. Of two that try at once, one fails."""
-        with self.guard("write"):
-            try:
-                if self.is_local:
-                    with open(self.path, "xb") as sink:
-                        sink.write(data)
-                else:
-                    self.fs.pipe_file(self.path, data, mode="create")
-            except OSError as error:
-                if not (isinstance(error, FileExistsError) or (not self.is_local and self.fs.exists(self.path))):
-                    raise
-                return False
-        return True
+        """Creates a small file, unless it exists. Of two that try at once with different data, one fails."""
+        try:
+            if self.is_local:
+                with self.guard("write"), suppress(FileExistsError), open(self.path, "xb") as sink:
+                    sink.write(data)
+            else:
+                self._ask("write", lambda: self.fs.pipe_file(self.path, data, mode="create"))
+                return True
+        except StorageError:
+            if self.is_local:
+                self.remove()
+            # Clients differ in how they say that it exists. It may be this very write, whose answer was lost.
+            if not self.exists():
+                raise
+        return self.read() == data
 
     def write(self, data: bytes) -> None:
         """Creates or replaces a small file, whole or not at all."""
-        with self.guard("write"):
-            if not self.is_local:
-                self.fs.pipe_file(self.path, data)
-                return
-            draft = self.parent / f".{uuid.uuid4().hex}.part"
-            try:
-                os.makedirs(self.parent.path, exist_ok=True)
+        self.parent.make_folder()
+        if not self.is_local:
+            self._ask("write", lambda: self.fs.pipe_file(self.path, data))
+            return
+        draft = self.parent / f".{uuid.uuid4().hex}.part"
+        try:
+            with self.guard("write"):
                 with open(draft.path, "wb") as sink:
                     sink.write(data)
                 os.replace(draft.path, self.path)
-            finally:
-                with suppress(FileNotFoundError):
-                    os.remove(draft.path)
+        finally:
+            with suppress(OSError):
+                os.remove(draft.path)
+
+
+class Stream(io.RawIOBase):
+    """A file of known size, read by ranges."""
+
+    def __init__(self, location: Location, size: int) -> None:
+        self.location, self.size, self.position = location, size, 0
+
+    def fetch(self, start: int, out: memoryview) -> int:
+        data = self.location.read(start, start + len(out))[: len(out)]
+        out[: len(data)] = data
+        return len(data)
+
+    def readinto(self, out: Any) -> int:
+        view = memoryview(out).cast("B")[: max(0, self.size - self.position)]
+        count = self.fetch(self.position, view) if len(view) else 0
+        self.position += count
+        return count
+
+    def readall(self) -> bytes:
+        return self.read(max(0, self.size - self.position)) or b""
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.position = offset + (0, self.position, self.size)[whence]
+        return self.position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+class _Sink(io.RawIOBase):
+    """Guards each write, or a failure of the store could be blamed on the file that is being read."""
+
+    def __init__(self, location: Location, upload: Any) -> None:
+        self.location, self.upload, self.position = location, upload, 0
+
+    def write(self, data: Any) -> int:
+        with self.location.guard("write", only_store=True):
+            self.upload.write(view := memoryview(data))
+        self.position += view.nbytes
+        return view.nbytes
+
+    def tell(self) -> int:
+        return self.position
+
+    def writable(self) -> bool:
+        return True
+
+
+def version_of(info: Mapping[str, Any]) -> str:
+    """Changes when the file is rewritten."""
+    marks = (info.get(key) for key in ("ETag", "etag", "generation", "mtime", "LastModified", "created"))
+    return str(next((mark for mark in marks if mark is not None), ""))
+
+
+def _walk(folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            path = posixpath.join(folder, entry.name)
+            # What is hidden may be another run's staging, which comes and goes.
+            with suppress(FileNotFoundError) if entry.name.startswith((".", "_")) else nullcontext():
+                if entry.is_dir():
+                    yield from _walk(path)
+                else:
+                    stat = entry.stat()
+                    yield path, {"type": "file", "size": stat.st_size, "mtime": stat.st_mtime}

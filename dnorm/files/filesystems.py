@@ -1,0 +1,80 @@
+"""What differs between fsspec's filesystems: how one is opened from a URL, and how it copies a file."""
+
+from __future__ import annotations
+
+import base64
+import posixpath
+import shutil
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from fsspec.core import split_protocol, url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from dnorm.errors import RecipeError, StorageError
+from dnorm.files.failures import PASSWORD, SIGNATURE, failure, scrubbed
+
+CONNECTIONS = 32
+EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
+
+
+def connect(url: str, given: Mapping[str, Any]) -> tuple[Any, str]:
+    """The filesystem, and a path that holds no secret."""
+    protocol, options = split_protocol(url)[0], dict(given)
+    if protocol not in ("sftp", "ssh"):  # these keep no listings, and hand every option to paramiko
+        options["use_listings_cache"] = False
+    if EXTRAS.get(protocol) == "s3":
+        options["config_kwargs"] = {"max_pool_connections": CONNECTIONS, **options.get("config_kwargs", {})}
+    if protocol in EXTRAS:
+        _refuse_secrets(url, protocol)
+    password = PASSWORD.search(url)
+    try:
+        if protocol in ("http", "https"):
+            url, options = _without_secrets(url, options)
+        fs, path = url_to_fs(url, **options)
+    except Exception as error:
+        if isinstance(error, ImportError) and protocol in EXTRAS:
+            raise StorageError(f"{protocol}:// needs an extra: pip install 'dnorm[{EXTRAS[protocol]}]'") from None
+        secrets = options | {"url": password and password[1]}
+        raise StorageError(*failure(f"open {scrubbed(url, {})}", error, secrets).args) from None
+    if isinstance(fs, LocalFileSystem):
+        return fs, posixpath.normpath(path)
+    _refuse_secrets(path if "://" in path else f"://{path}", protocol)
+    return fs, path.rstrip("/")
+
+
+def _refuse_secrets(url: str, protocol: str) -> None:
+    """The filesystem would take them for part of a name, and names are shown."""
+    if PASSWORD.search(url) or SIGNATURE.search(url):
+        raise RecipeError(f"A {protocol}:// URL cannot hold credentials. Give them as storage options.")
+
+
+def _without_secrets(url: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """HTTP's path is the whole URL, so its login and query move into the options of every request."""
+    parts = urlsplit(url)
+    login, _, host = parts.netloc.rpartition("@")
+    if parts.query:
+        options["params"] = parse_qsl(parts.query, keep_blank_values=True)
+    if login:
+        basic = base64.b64encode(unquote(login).encode()).decode()
+        options["headers"] = {"Authorization": f"Basic {basic}", **options.get("headers", {})}
+    return parts._replace(netloc=host, query="").geturl(), options
+
+
+def copy(fs: Any, source: str, target: str) -> None:
+    """Within the store where it can, and complete on return. s3fs and gcsfs copy a large object in steps."""
+    try:
+        fs.cp_file(source, target)
+    except NotImplementedError:
+        with fs.open(source, "rb") as old, fs.open(target, "wb") as new:
+            shutil.copyfileobj(old, new, 4 << 20)
+    if "abfs" in fs.protocol:  # adlfs only starts the copy
+        from fsspec.asyn import sync
+
+        blob = fs.service_client.get_blob_client(*fs.split_path(target)[:2])
+        while (status := sync(fs.loop, blob.get_blob_properties).copy.status) == "pending":
+            time.sleep(0.2)
+        if status != "success":
+            raise ConnectionError(f"the copy ended as {status}")

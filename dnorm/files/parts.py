@@ -1,0 +1,69 @@
+"""Runs the writing tasks into a stage, so that each can fail in passing, be resumed, or outlive its run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import TypeVar
+
+from dnorm.engine.containers.arrow import output_dtypes
+from dnorm.engine.tasks import reduce_all, run_all
+from dnorm.errors import StorageError
+from dnorm.files.dataset import Dataset
+from dnorm.files.failures import retried
+from dnorm.files.outputs import Piece, plan_tasks
+from dnorm.files.stage import OPEN, Stage
+from dnorm.files.store import Location
+from dnorm.files.write import Receipt, Watcher, Writing, join_task, merge_receipts, write_task
+from dnorm.model.apply import Transform
+
+T = TypeVar("T")
+Shared = tuple[Writing, Mapping[str, int]]
+"""With the sizes of the files that an earlier run left."""
+
+
+def write_parts(
+    dataset: Dataset, pieces: Sequence[Piece], transform: Transform, watcher: Watcher | None, stage: Stage
+) -> tuple[Receipt, dict[str, tuple[str, int]]]:
+    """Also gives the staged name and the size of each output file."""
+    done = frozenset(name for name, size in stage.found.items() if size and name.endswith(".receipt"))
+    writing = Writing(transform, output_dtypes(dataset.schema, transform), stage.place, done, watcher)
+    receipt = reduce_all(_write, _merge, [*enumerate(plan_tasks(dataset, pieces))], (writing, stage.found), "Write")
+    formats = {piece.name: piece.format for piece in pieces}
+    parts = {name: [(part, size) for _, part, size in own] for name, own in groupby(receipt.pieces, lambda row: row[0])}
+    split = [name for name, own in parts.items() if len(own) > 1]
+    joined = run_all(_join, [(formats[name], parts[name]) for name in split], stage.place, "Join")
+    return receipt, {name: own[0] for name, own in parts.items()} | dict(zip(split, joined, strict=True))
+
+
+def _write(task: tuple[int, Sequence[Piece]], shared: Shared) -> Receipt:
+    writing, found = shared
+    if f"{task[0]}.receipt" in writing.done:
+        receipt = write_task(task, writing)
+        if all(found.get(part) == size for _, part, size in receipt.pieces):
+            return receipt
+    return _attempt(lambda: write_task(task, replace(writing, done=frozenset())), writing.stage)
+
+
+def _merge(shared: Shared, *receipts: Receipt) -> Receipt:
+    return merge_receipts(shared[0], *receipts)
+
+
+def _join(output: tuple[str, Sequence[tuple[str, int]]], stage: Location) -> tuple[str, int]:
+    return _attempt(lambda: join_task(output, stage), stage)
+
+
+def _attempt(write: Callable[[], T], stage: Location) -> T:
+    """An upload cannot be sent again, since its bytes are gone, so the whole task is tried again."""
+
+    def once() -> T:
+        with stage.guard("write"):
+            return write()
+
+    result = retried(once)
+    if not (stage / OPEN).exists():  # its run has ended, and nobody else will clear up
+        stage.remove_folder()
+        stage.parent.remove_if_empty()
+        raise StorageError(f"{stage.parent} was removed while this run was writing to it. Run it again.")
+    return result
