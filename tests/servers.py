@@ -112,24 +112,34 @@ def s3_server(folder):
     }
     command = ["weed", "server", *(f"-{name}={value}" for name, value in flags.items())]
     with ExitStack() as stack:
+        stack.callback(_remove_sockets, ports.values())
         log = stack.enter_context(open(folder / "weed.log", "w"))
         server = stack.enter_context(subprocess.Popen(command, stdout=log, stderr=log, cwd=folder))
         stack.callback(server.kill)
         deadline = time.monotonic() + 90
-        while not (_answers(ports["s3.port"], "/status") and _answers(ports["master.port"], "/dir/assign")):
+        volumes = f"{HOST}:{ports['volume.port']}"
+        while _get(ports["s3.port"], "/status") is None or volumes not in (
+            _get(ports["master.port"], "/dir/status") or ""
+        ):
             if server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"SeaweedFS did not start:\n{(folder / 'weed.log').read_text()[-2000:]}")
             time.sleep(0.1)
         yield S3(ports["s3.port"])
 
 
-def _answers(port, path):
+def _remove_sockets(ports):
+    for port in ports:
+        for path in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+            path.unlink(missing_ok=True)
+
+
+def _get(port, path):
     connection = http.client.HTTPConnection(HOST, port, timeout=5)
     try:
         connection.request("GET", path)
-        return connection.getresponse().status == 200
+        return connection.getresponse().read().decode()
     except OSError:
-        return False
+        return None
     finally:
         connection.close()
 
