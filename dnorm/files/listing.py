@@ -12,6 +12,7 @@ from fsspec.utils import glob_translate
 
 from dnorm.errors import DataError, some_of
 from dnorm.files.partitions import partitioned
+from dnorm.files.reader import fetchers
 from dnorm.files.store import Location
 from dnorm.files.table import File
 
@@ -67,8 +68,8 @@ def list_files(source: Location) -> Listing:
     if source.path not in entries:
         files = _data_files(source, root, files, notes)
     formats = {format_of(file.relative): file for file in files}
-    if None in formats:
-        formats[_sniff(formats[None])] = formats.pop(None)
+    if bare := formats.pop(None, None):
+        formats[_sniff(bare)] = bare
     if len(formats) > 1:
         raise DataError(
             f"{source} holds both Parquet ({formats['parquet'].relative}) and CSV ({formats['csv'].relative}). "
@@ -98,7 +99,7 @@ def _entries(source: Location) -> tuple[Location, Mapping[str, Any]]:
 
 
 def _data_files(source: Location, root: Location, files: list[File], notes: list[str]) -> list[File]:
-    _refuse_tables(root, [file.relative for file in files])
+    _refuse_tables(source, root, [file.relative for file in files])
     visible = [file for file in files if not is_hidden(file.relative)]
     others = [file for file in visible if not format_of(file.relative) and not DOCUMENT.search(file.relative)]
     data = [file for file in visible if format_of(file.relative)]
@@ -108,6 +109,9 @@ def _data_files(source: Location, root: Location, files: list[File], notes: list
     taken = {file.relative for file in (*data, *bare)}
     if skipped := [file.relative for file in visible if file.relative not in taken]:
         notes.append(f"Not read as data: {some_of(skipped)}.")
+    for file in data:
+        if not file.size and format_of(file.relative) == "parquet":  # Even a table of no rows has a footer.
+            raise DataError(f"{file} is empty, so it was cut short. Write or copy it again, or remove it.")
     if empty := [file.relative for file in visible if file.relative in taken and not file.size]:
         notes.append(f"Skipped as empty: {some_of(empty)}.")
     if not (kept := [file for file in visible if file.relative in taken and file.size]):
@@ -115,22 +119,30 @@ def _data_files(source: Location, root: Location, files: list[File], notes: list
     return kept
 
 
-def _refuse_tables(root: Location, names: list[str]) -> None:
-    """Also looks above the root, for a source that is a table's partition or its data folder."""
-    while "=" in root.name:
-        root = root.parent
-    markers = [root / "_delta_log", root / ".hoodie", *([root.parent / "metadata"] * (root.name == "data"))]
-    for marker in markers:
-        with marker.guard("list"):
-            if marker.fs.isdir(marker.path):
-                inside = marker.fs.ls(marker.path, detail=False)
-                names += [f"{marker.name}/{posixpath.basename(path)}" for path in ["", *inside]]
-    for kind, marker_name in TABLE_FORMATS.items():
-        if any(map(marker_name.search, names)):
+def _refuse_tables(source: Location, root: Location, names: list[str]) -> None:
+    """Also looks for markers that were not listed: above a table's partition or data folder, and beside a glob."""
+    top = root
+    while "=" in top.name:
+        top = top.parent
+    folders = {top.path: top}
+    for name in {posixpath.dirname(name) for name in names} if source.path != root.path else ():
+        if plain := re.sub(r"(^|/)[^/]*=.*", "", name):
+            folders[plain] = root / plain
+    markers = [folder / name for folder in folders.values() for name in ("_delta_log", ".hoodie")]
+    markers += [folder.parent / "metadata" for folder in folders.values() if folder.name == "data"]
+    names += [name for found in fetchers().map(_contents, markers) for name in found]
+    for kind, marker in TABLE_FORMATS.items():
+        if any(map(marker.search, names)):
             raise DataError(
-                f"{root} is in a {kind} table, and reading its files directly would bring back deleted rows. "
+                f"{source} is in a {kind} table, and reading its files directly would bring back deleted rows. "
                 f"Export it to plain Parquet, or load it with a {kind} reader and pass dnorm the frame."
             )
+
+
+def _contents(folder: Location) -> list[str]:
+    with folder.guard("list"):
+        paths = ["", *folder.fs.ls(folder.path, detail=False)] if folder.fs.isdir(folder.path) else []
+    return [f"{folder.name}/{posixpath.basename(path)}" for path in paths]
 
 
 def _sniff(file: File) -> Format:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 
 from dnorm.files.table import File
@@ -44,7 +45,18 @@ def key_types(files: Iterable[File]) -> dict[str, pa.DataType]:
 def with_keys(batch: pa.RecordBatch, file: File, names: Iterable[str]) -> pa.RecordBatch:
     """Adds those of `names` that the batch lacks: the file's partition key, or else nulls."""
     keys, rows, present = dict(file.keys), batch.num_rows, set(batch.schema.names)
-    for name in names:
+    for name in dict.fromkeys(names):
         if name not in present:
-            batch = batch.append_column(name, pa.nulls(rows) if keys.get(name) is None else pa.repeat(keys[name], rows))
+            batch = batch.append_column(name, _repeated(keys.get(name), rows))
     return batch
+
+
+def _repeated(value: int | str | None, rows: int) -> pa.Array:
+    """Built from bytes, since giving pyarrow a Python value makes it import pandas."""
+    if value is None:
+        return pa.nulls(rows)
+    if isinstance(value, int):
+        return pa.Array.from_buffers(pa.int64(), rows, [None, pa.py_buffer(np.full(rows, value, np.int64))])
+    data = value.encode(errors="backslashreplace")
+    one = pa.StringArray.from_buffers(1, pa.py_buffer(np.array([0, len(data)], np.int32)), pa.py_buffer(data))
+    return pa.repeat(one[0], rows)

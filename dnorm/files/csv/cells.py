@@ -5,10 +5,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache, lru_cache
 
@@ -17,30 +16,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dnorm.files.csv import lexer
+from dnorm.files.csv.lexer import BLANK, EITHER, FOREIGN, FRACTION, INEXACT, MARKED, ODD, RESPELT, WORD, ZEROS
 from dnorm.files.csv.options import CsvOptions
+from dnorm.model.values import Floats, Ints
+from dnorm.stats.jit import Bytes
 
 MISSING = (
-    *(
-        "",
-        "NA",
-        "na",
-        "N/A",
-        "n/a",
-        "N/a",
-        "n.a.",
-        "#N/A",
-        "#NA",
-        "<NA>",
-        "NaN",
-        "nan",
-        "NAN",
-        "-nan",
-        "-NaN",
-    ),
-    *("NULL", "Null", "null", "None", "none", "\\N", "?", "-", "--", ".", "..", "\u2013", "\u2014"),
+    *("", "NA", "na", "N/A", "n/a", "N/a", "n.a.", "#N/A", "#NA", "<NA>", "NaN", "nan", "NAN", "-nan", "-NaN"),
+    *("NULL", "Null", "null", "None", "none", "\\N", "?", "-", "--", ".", "..", "\u2013", "\u2014", "\u2212"),
 )
 OTHER = {".": ",", ",": "."}
 _SPACES = " \u00a0\u202f\u2009"
+_INFINITE = [sign + word for sign in ("", "+", "-") for word in ("inf", "Inf", "INF", "infinity", "Infinity")]
 
 
 @lru_cache
@@ -66,10 +54,6 @@ def translate(text: pa.Array, old: bytes, new: bytes) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(text), [valid, offsets, data], offset=text.offset)
 
 
-def blank_out(values: pa.Array, where: pa.Array) -> pa.Array:
-    return pc.if_else(where, pa.nulls(1, values.type)[0], values) if where.true_count else values
-
-
 @cache
 def number_pattern(decimal: str, thousands: str | None = None) -> str:
     marks = OTHER[decimal] + _SPACES + "'\u2019" if thousands is None else thousands.replace(" ", _SPACES)
@@ -80,61 +64,89 @@ def number_pattern(decimal: str, thousands: str | None = None) -> str:
     return f"^[+\u2212-]?(?:{digits}|(?i:inf|infinity))$"
 
 
-def _present(text: pa.Array, options: CsvOptions) -> pa.Array:
-    """The cells without spaces around them, and null where they spell a missing value."""
-    data = np.frombuffer(bytes_of(text), np.uint8)
-    if not len(data):
-        return text
-    if data.min() <= ord(" ") or data.max() > 127:
-        text = pc.utf8_trim(text, _SPACES + "\t")
-    return blank_out(text, pc.is_in(text, strings(*MISSING, *options.na_values)))
-
-
-def _cast(text: pa.Array, decimal: str) -> pa.Array | None:
-    """The numbers, if every cell is one that Arrow reads."""
-    if decimal == ",":
-        text = translate(text, b",.", b".!")
-    data = bytes_of(text)
-    # Arrow would take 0x1F and nan(1).
-    if any(mark in data for mark in b"xX(") and pc.match_substring_regex(text, "[xX(]").true_count:
-        return None
-    fraction = "." in (text[0].as_py() or "")
-    for kind in (pa.float64(),) if fraction else (pa.int64(), pa.float64()):
-        with suppress(pa.ArrowInvalid):
-            text[:32].cast(kind)  # A cast is slow to fail: it builds an error for every bad cell.
-            values = text.cast(kind)
-            if b"+" in data and b"." not in data and pc.starts_with(text, "+").true_count:
-                return _cast(pc.ascii_ltrim(text, "+"), ".")  # Arrow reads +1 only as a float.
-            return values
-    return None
+@cache
+def _spellings(na_values: tuple[str, ...]) -> tuple[Bytes, Ints, Ints, Floats]:
+    """The words that are no text, as `lex` takes them. 0 stands for missing."""
+    words = dict.fromkeys(filter(None, (*MISSING, *na_values)), 0.0)
+    words |= {word: float(word) for word in _INFINITE if word not in words}
+    text, lengths = strings(*words), np.zeros(256, np.int64)
+    for word in map(str.encode, words):
+        lengths[word[0]] |= 1 << min(len(word), 62)
+    ends = np.array([*_offsets(text), -1], np.int64)
+    return np.frombuffer(bytes_of(text), np.uint8), ends, lengths, np.array([*words.values()])
 
 
 def _plain(text: pa.Array, decimal: str) -> pa.Array:
-    """Cells that match `number_pattern`, as Arrow spells them."""
-    text = pc.replace_substring_regex(text, f"[{OTHER[decimal]}{_SPACES}'\u2019]", "")
-    return translate(pc.replace_substring(text, "\u2212", "-"), b",", b".")
+    """Numbers with nothing but digits, a minus, the decimal mark and an exponent."""
+    return pc.replace_substring_regex(text, f"[{OTHER[decimal]}{_SPACES}\t'\u2019+]", "")
 
 
-def _without_codes(values: pa.Array, options: CsvOptions) -> pa.Array:
-    """`--na-values -200` means -200.0 too."""
-    for code in options.na_values:
-        with suppress(pa.ArrowInvalid):
-            number = strings(code.replace(",", "."))
-            if values.type == pa.int64():
-                number = pc.replace_substring_regex(number, r"\.0*$", "")
-            values = blank_out(values, pc.equal(values, number.cast(values.type)[0]))
-    return values
+@dataclass(frozen=True)
+class _Lexed:
+    """Cells under one decimal mark."""
+
+    text: pa.Array
+    decimal: str
+    values: Floats
+    kinds: Bytes
+    flags: int
+
+    def has(self, *kinds: int) -> bool:
+        return any(self.flags & 16 << kind for kind in kinds)
+
+    def numbers(self, options: CsvOptions) -> pa.Array:
+        valid = _bits(self.kinds != BLANK) if self.has(BLANK) else None
+        if self.flags & INEXACT:
+            text = _plain(self.text, self.decimal) if self.flags & RESPELT else self.text
+            text = translate(text, b",", b".") if self.decimal == "," else text
+            text = pa.Array.from_buffers(pa.string(), len(text), [valid, *text.buffers()[1:]])
+            try:
+                values = text.cast(pa.float64() if self.flags & FRACTION else pa.int64())
+            except pa.ArrowInvalid:
+                values = text.cast(pa.float64())
+        else:
+            plain = self.values if self.flags & FRACTION else self.values.astype(np.int64)
+            values = pa.Array.from_buffers(pa.from_numpy_dtype(plain.dtype), len(plain), [valid, pa.py_buffer(plain)])
+        for code in options.na_values:  # -200 means -200.0 too.
+            with suppress(pa.ArrowInvalid):
+                number = strings(code.replace(",", "."))
+                if values.type == pa.int64():
+                    number = pc.replace_substring_regex(number, r"\.0*$", "")
+                values = pc.if_else(pc.equal(values, number.cast(values.type)[0]), pa.nulls(1, values.type)[0], values)
+        return values
+
+
+def _lex_once(text: pa.Array, decimal: str, options: CsvOptions) -> _Lexed:
+    """`text` starts at the start of its buffers, and its nulls have no bytes."""
+    data, offsets = np.frombuffer(text.buffers()[2] or b"", np.uint8), _offsets(text).astype(np.int64)
+    values, kinds = np.empty(len(text)), np.empty(len(text), np.uint8)
+    marks = ord(decimal), options.thousands in (None, OTHER[decimal])
+    flags = lexer.lex(data, offsets, len(text), *marks, *_spellings(options.na_values), lexer.POWERS, values, kinds)
+    return _Lexed(text, decimal, values, kinds, flags)
+
+
+def _lex(text: pa.Array, decimal: str, options: CsvOptions) -> _Lexed:
+    """Cells that the kernel cannot judge are spelt more plainly, and go through it again."""
+    if not (found := _lex_once(text, decimal, options)).has(ODD):
+        return found
+    if not bytes_of(text).isascii():
+        text = pc.replace_substring_regex(pc.utf8_trim(text, _SPACES + "\t"), "^\u2212([^-])", r"-\1")
+        found = _lex_once(text, decimal, options)
+    odd = pa.Array.from_buffers(pa.bool_(), len(text), [None, _bits(found.kinds == ODD)])
+    fits = pc.match_substring_regex(pc.ascii_trim(text, " \t"), number_pattern(decimal, options.thousands))
+    if (grouped := pc.and_(odd, fits)).true_count:
+        found = _lex_once(pc.if_else(grouped, _plain(text, decimal), text), decimal, options)
+    return replace(found, flags=found.flags | RESPELT)
+
+
+def _bits(mask: NDArray[np.bool_]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))
 
 
 def to_numbers(text: pa.Array, decimal: str, options: CsvOptions) -> pa.Array | None:
     """int64 or float64, or None if a cell is neither a number nor missing."""
-    text = _present(text, options)
-    values = _cast(text, decimal)
-    if values is None:
-        if pc.match_substring_regex(text, number_pattern(decimal, options.thousands)).false_count:
-            return None
-        values = _cast(_plain(text, decimal), ".")
-    return _without_codes(values, options)
+    found = _lex(text, decimal, options)
+    return None if found.has(FOREIGN, WORD, ODD) else found.numbers(options)
 
 
 @dataclass(frozen=True)
@@ -146,7 +158,7 @@ class Tally:
     word: tuple[int, str] | None = None
     """The first cell that is no number, and its row from 0."""
     marked: tuple[int, str] | None = None
-    """The first cell whose value depends on the decimal mark."""
+    """The first cell that is another number under the other mark."""
     fraction: bool = False
     """int64 cannot hold the numbers."""
     zeros: bool = False
@@ -156,6 +168,11 @@ class Tally:
     sum: float = 0.0
     last: float = 0.0
     """The number in the last row, to tell a row of totals."""
+
+    @property
+    def lossy(self) -> bool:
+        """A number type would change what the cells say."""
+        return self.zeros or (self.long and self.fraction)
 
     def __add__(self, later: Tally) -> Tally:
         return Tally(
@@ -171,77 +188,61 @@ class Tally:
         )
 
 
-def _first(text: pa.Array, where: pa.Array, row: int) -> tuple[int, str] | None:
-    if not where.true_count:
-        return None
-    index = pc.indices_nonzero(where)[0].as_py()
-    return row + index, text[index].as_py()[:80]
+def _first(text: pa.Array, where: NDArray[np.bool_], row: int) -> tuple[int, str]:
+    index = int(where.argmax())
+    return row + index, text[index].as_py().strip()[:80]
 
 
-def _has_zeros(text: pa.Array) -> bool:
-    offsets, data = _offsets(text), np.frombuffer(bytes_of(text) + b"   ", np.uint8)
-    padded = (data[:-1] == ord("0")) & (data[1:] - np.uint8(ord("0")) < 10)
-    padded[:-1] |= (data[:-2] == ord("-")) & padded[1:]
-    starts = offsets[:-1] - offsets[0]
-    at = np.flatnonzero(padded.take(starts))
-    # The digit after the zero may belong to the next cell.
-    return bool((offsets[at + 1] - offsets[at] > 1 + (data[starts[at]] == ord("-"))).any())
+def _with_words(text: pa.Array, found: _Lexed, words: NDArray[np.bool_], row: int) -> Tally:
+    count = int(np.count_nonzero(words))
+    return Tally(int(np.count_nonzero(found.kinds)) - count, count, _first(text, words, row))
 
 
-def _has_long(text: pa.Array, values: pa.Array) -> bool:
-    numbers = np.frombuffer(values.buffers()[1], "i8" if values.type == pa.int64() else "f8", len(values))
-    if numbers.min() > -(2**53) and numbers.max() < 2**53:
+def _has_long(found: _Lexed, values: pa.Array) -> bool:
+    if max(abs(bound or 0) for bound in pc.min_max(values).as_py().values()) < 2**53:
         return False
-    cells = (cell.as_py() for cell in text.filter(pc.match_substring_regex(text, r"^[+-]?\d{16,}$")))
+    text = _plain(found.text, found.decimal).filter(values.is_valid())
+    cells = (cell.as_py() for cell in text.filter(pc.match_substring_regex(text, r"^-?\d{16,}$")))
     return any(Decimal(cell) not in (Decimal(float(cell)), Decimal(repr(float(cell)))) for cell in cells)
 
 
-def _count(text: pa.Array, values: pa.Array, marked: tuple[int, str] | None) -> Tally:
-    numbers, fraction = len(values) - values.null_count, values.type == pa.float64()
-    total, last = pc.sum(values).as_py() or 0, values[-1].as_py() or 0
-    return Tally(numbers, 0, None, marked, fraction, _has_zeros(text), _has_long(text, values), total, last)
-
-
-def _examine_slowly(text: pa.Array, row: int, decimal: str, options: CsvOptions) -> Tally:
-    fits = pc.match_substring_regex(text, number_pattern(decimal, options.thousands))
-    if fits.false_count:
-        return Tally(fits.true_count, fits.false_count, _first(text, pc.invert(fits), row))
-    plain = _plain(text, decimal)
-    return _count(plain, _cast(plain, "."), _first(text, pc.match_substring_regex(text, "[.,]"), row))
+def _tally(text: pa.Array, found: _Lexed, row: int, options: CsvOptions) -> tuple[Tally, pa.Array | None]:
+    if found.has(FOREIGN, WORD, ODD):
+        return _with_words(text, found, found.kinds >= FOREIGN, row), None
+    values = found.numbers(options)
+    tally = Tally(
+        numbers=len(values) - values.null_count,
+        marked=_first(text, found.kinds == EITHER, row) if found.has(EITHER) else None,
+        fraction=values.type == pa.float64(),
+        zeros=bool(found.flags & ZEROS),
+        long=bool(found.flags & INEXACT) and _has_long(found, values),
+        sum=pc.sum(values).as_py() or 0,
+        last=values[-1].as_py() or 0,
+    )
+    return tally, values
 
 
 def examine(
-    source: pa.Array, row: int, marks: Sequence[str], options: CsvOptions
-) -> tuple[dict[str, Tally], pa.Array | None, str]:
-    """A tally for each decimal mark in `marks`; the numbers, if they came cheaply; and how they were read.
+    text: pa.Array, row: int, marks: Sequence[str], options: CsvOptions
+) -> tuple[dict[str, Tally], pa.Array, str]:
+    """A tally for each decimal mark in `marks`, the cells in the form to keep, and the name of that form.
 
-    That is a decimal mark, "whole" for integers, "exact" for integers that print as the same text, or "text".
+    That is a decimal mark, "whole" for numbers that need none, "exact" for integers that print as the same text,
+    or "text".
     """
-    text = source
-    values = None if options.na_values else _cast(text, marks[0])
-    if values is None or b"n" in (data := bytes_of(text)) or b"N" in data:
-        text = _present(source, options)
-        values = _cast(text, marks[0])
-    decimal = marks[0]
-    if values is None and len(marks) > 1 and marks[1].encode() in bytes_of(text):
-        decimal, values = marks[1], _cast(text, marks[1])
-    if values is None:
-        slow = marks if any(mark in bytes_of(text) for mark in b".,") else marks[:1]
-        found = {mark: _examine_slowly(text, row, mark, options) for mark in slow}
-        return dict.fromkeys(marks, found[marks[0]]) | found, None, "text"
-    values, data = _without_codes(values, options), bytes_of(text)
-    if values.type == pa.int64() or decimal.encode() not in data:
-        tally = _count(text, values, None)
-        exact = not (tally.fraction or tally.zeros or options.na_values or b"-0" in data or b"+" in data)
-        exact = exact and text.equals(source)
-        return dict.fromkeys(marks, tally), values, "exact" if exact else "whole"
-    tallies = {}
-    if OTHER[decimal] in marks:
-        # One cell such as 1.5 rules the other mark out, and there is nearly always one near the top.
-        other = OTHER[decimal]
-        fits = re.compile(number_pattern(other, options.thousands)).match
-        top = ((row + index, cell.as_py()) for index, cell in enumerate(text[:64]) if cell.is_valid)
-        word = next((found for found in top if not fits(found[1])), None)
-        tallies[other] = Tally(0, 1, word) if word else _examine_slowly(text, row, other, options)
-    marked = next((tally.marked or tally.word for tally in tallies.values()), None)
-    return {**tallies, decimal: _count(text, values, marked)}, values, decimal
+    tallies: dict[str, Tally] = {}
+    kept, form, found = text, "text", None
+    for mark in marks:
+        if found and not found.has(FOREIGN, ODD) and found.text is text:  # The first reading may tell the second.
+            if not found.has(MARKED, EITHER):
+                return dict.fromkeys(marks, tallies[marks[0]]), kept, form
+            if found.has(MARKED):
+                tallies[mark] = _with_words(text, found, (found.kinds == MARKED) | (found.kinds == WORD), row)
+                break
+        found = _lex(text, mark, options)
+        tally, values = _tally(text, found, row, options)
+        tallies[mark] = tally
+        if values is not None and form == "text" and not tally.lossy:
+            exact = not (tally.fraction or found.flags & RESPELT or options.na_values)
+            kept, form = values, mark if found.has(MARKED, EITHER) else "exact" if exact else "whole"
+    return tallies, kept, form

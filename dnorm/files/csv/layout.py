@@ -137,6 +137,8 @@ def _table_start(rows: Sequence[Row], used: int, missing: set[str]) -> int | Non
     # The rows from `index` on are data, so the header is one with gaps, or there is none.
     if len(rows[0]) < used:
         return index - 1 if index > 1 and len(rows[index - 1]) >= used else None
+    if 2 * _extent(rows[0]) <= used and _is_header(rows[0], rows[1:], missing) is not False:
+        return None  # A padded title, or a header that names few of its columns.
     return 0 if index < 2 or any(map(_NUMBER.match, rows[1])) or sum(map(bool, rows[0])) > 1 else None
 
 
@@ -194,7 +196,7 @@ def find_layout(file: File, options: CsvOptions, usual_header: bool | None) -> L
     if first is None:
         raise DataError(
             f"Cannot tell where the table in {file} starts: it has {used} columns when split at "
-            f"{delimiter!r}, but begins with {rows[0][:8]}. Give --skip-rows for titles, or the --delimiter."
+            f"{delimiter!r}, but begins with {rows[0][:8]}. Give --skip-rows (0 for none), or --delimiter."
         )
     row, body = rows[first], rows[first + 1 :]
     header = options.header if options.header is not None else _is_header(row, body, missing)
@@ -221,5 +223,6 @@ def find_layout(file: File, options: CsvOptions, usual_header: bool | None) -> L
         skip=len((above + skipped).encode()) + 3 * dialect.bom,
         titles=options.skip_rows or (found[first][1] + bool(sep) if first else 0),
         labelled=any(all(c not in missing and not _NUMBER.match(c) for c in column) for column in columns),
+        indexed=header and row[0] in ("", "Unnamed: 0"),
         ascii=not options.encoding and encoding == "utf-8" and top.isascii(),
     )

@@ -42,6 +42,8 @@ class Layout:
     """Lines above the table."""
     labelled: bool = False
     """Every row has a label, so a row of bare delimiters is spacing and not missing values."""
+    indexed: bool = False
+    """The first column has no name, which is how pandas and R write an index."""
     ascii: bool = False
     """The top of the file says nothing of its encoding."""
 

@@ -76,13 +76,13 @@ def scan(span: Span, shared: tuple[CsvOptions, Sequence[str], Location | None]) 
             for batch in span.texts(found):
                 columns = []
                 for name, text in zip(span.layout.names, batch.columns, strict=True):
-                    tallies, values, form = examine(text, found.rows, marks, options)
+                    tallies, cells, form = examine(text, found.rows, marks, options)
                     for mark, tally in tallies.items():
                         found.tallies[name, mark] = found.tallies.get((name, mark), Tally()) + tally
                     if text.null_count < len(text):
                         found.filled.add(name)
                     found.forms.setdefault(name, set()).add(form)
-                    columns.append(text if values is None else values)
+                    columns.append(cells)
                 found.rows += batch.num_rows
                 found.last = [(text[-1].as_py() or "")[:40] for text in batch.columns[:3]]
                 if sink:

@@ -133,7 +133,7 @@ def _field(name: str, holders: Sequence[tuple[_Scanned, str | None]]) -> tuple[p
             if other.numbers and not (other.word and other.word[0] <= tally.word[0]):
                 fix = f"The decimal mark was taken to be {decimal or '.'!r}. Give --decimal or --exclude."
             elif tally.word[0] < 3:
-                fix += " If the header is further down, give --skip-rows."
+                fix += " Remove a row of units; if the header is further down, give --skip-rows."
             problem = f"{file.cell(name, tally.word)} is not a number, though most of the column is. {fix}"
         # With no other sign, 1.234 is a fraction, except among semicolons, which go with decimal commas.
         unsure = tally.marked and ("," in tally.marked[1] or file.layout.dialect.delimiter == ";")
@@ -145,8 +145,10 @@ def _field(name: str, holders: Sequence[tuple[_Scanned, str | None]]) -> tuple[p
     kind = pa.float64() if total.fraction or not total.numbers else pa.int64()
     if problem:
         return pa.field(name, pa.string(), metadata={"dnorm.stray": problem} if numbers >= words else None), kind
-    if total.zeros or (total.long and total.fraction):
+    if total.lossy:
         return pa.field(name, pa.string(), metadata={"dnorm.digits": ""}), kind
+    if any(file.layout.indexed and name == file.names[0] for file, _ in holders):
+        return pa.field(name, kind, metadata={"dnorm.index": ""}), kind
     return pa.field(name, kind), kind
 
 
@@ -193,7 +195,8 @@ def survey(
         scans.update(latest)
         spans = [span for group in latest.values() for span in _second_try(group)]
     scanned = [_gather(scans[file.relative]) for file in files]
-    tables = [file for file in scanned if file.names]
+    if not (tables := [file for file in scanned if file.names]):
+        raise DataError(f"{files[0]} is empty. Check what wrote it.")
     headers = {file.layout.dialect.header: file.layout.file for file in tables}
     if len(headers) > 1:
         raise DataError(

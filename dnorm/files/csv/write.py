@@ -15,7 +15,7 @@ from dnorm.errors import DataError
 from dnorm.files.csv.cells import bytes_of, strings, translate
 from dnorm.files.csv.options import Dialect
 
-_CELLS_AT_ONCE = 1 << 18
+_CELLS_AT_ONCE = 1 << 20
 
 
 def _join(*parts: pa.Array | str, by: str = "") -> pa.Array:
@@ -39,15 +39,20 @@ def _text(values: pa.Array, dialect: Dialect) -> pa.Array:
         values = values.dictionary_decode()
     if pa.types.is_float16(values.type):
         values = values.cast(pa.float32())
-    text = values.cast(pa.string())
-    fractional = pa.types.is_floating(values.type)
-    if fractional and (whole := pc.equal(values, pc.trunc(values))).true_count:
-        # Arrow writes 1.0 as 1, which would be read back as an integer.
-        bare = pc.and_(whole, pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")))
+    if not pa.types.is_floating(values.type):
+        text = values.cast(pa.string())
+        return _quoted(_marked(text, dialect) if pa.types.is_decimal(values.type) else text, dialect.delimiter)
+    # Finding a float's shortest digits costs far more than finding out that it has come before.
+    bits = values.view(pa.int64() if values.type == pa.float64() else pa.int32()).dictionary_encode()
+    text = bits.dictionary.view(values.type).cast(pa.string())
+    # Arrow writes 1.0 as 1, which would be read back as an integer.
+    if (bare := pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).true_count:
         text = _join(text, pc.if_else(bare, *strings(".0", "")))
-    if dialect.decimal == "," and (fractional or pa.types.is_decimal(values.type)):
-        text = translate(text, b".", b",")
-    return _quoted(text, dialect.delimiter)
+    return _quoted(_marked(text, dialect), dialect.delimiter).take(bits.indices)
+
+
+def _marked(numbers: pa.Array, dialect: Dialect) -> pa.Array:
+    return numbers if dialect.decimal == "." else translate(numbers, b".", b",")
 
 
 def _lines(columns: list[pa.Array], dialect: Dialect) -> bytes:

@@ -74,7 +74,6 @@ def test_output_keeps_the_dialect(load, form):
         ('"a,b","c\nd"\n1,2\n', ["a,b", "c\nd"]),
         ("x\n1\n2\n", ["x"]),
         ("x,y\n", ["x", "y"]),
-        ("", []),
     ],
 )
 def test_names(load, text, names):
@@ -116,8 +115,9 @@ def test_the_summary_says_what_was_chosen(load):
         (b"PK\x03\x04rest", "spreadsheet"),
         ("名前,重さ\n東京の雨,1\n大阪の雪,2\n".encode("shift_jis"), "--encoding"),
         ("," * 30_000 + "\n", "20,000"),
+        ("\n", "empty"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_input_names_the_file_and_the_fix(load, content, message):
     with pytest.raises(DataError, match=f"0in.csv.*{message}"):

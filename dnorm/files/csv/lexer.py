@@ -1,0 +1,125 @@
+"""The kernel that sorts cells of text into numbers, missing values and words, in one pass. No I/O.
+
+Arrow's casts stop at the first bad cell, and do not tell `007` from `7`; a regular expression is ten times slower.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dnorm.model.values import Floats, Ints
+from dnorm.stats.jit import Bytes, helper, kernel
+
+BLANK, WHOLE, REAL, MARKED, EITHER, FOREIGN, WORD, ODD = range(8)
+"""Kinds of cell. Under the point: NA; 12; 1e3; 1.5; 1.234 or 1,234; 1,5; abc; and 1 000.5, which may be a number."""
+FRACTION, ZEROS, INEXACT, RESPELT = 1, 2, 4, 8
+"""Flags: not all integers; 007; a value that takes more than one rounding; a space, + or separator to drop."""
+SPACE, TAB, PLUS, MINUS, POINT, COMMA, ZERO, LOWER_E, APOSTROPHE = b" \t+-.,0e'"
+POWERS = np.array([float(10**power) for power in range(23)])
+
+
+@helper()
+def _digits(data: Bytes, at: int, stop: int, value: int) -> tuple[int, int]:
+    while at < stop and 0 <= data[at] - ZERO <= 9:
+        value = (value & (2**58 - 1)) * 10 + (data[at] - ZERO)  # So large a value is not used, but must not overflow.
+        at += 1
+    return at, value
+
+
+@helper()
+def _spelling(data: Bytes, start: int, stop: int, spellings: Bytes, ends: Ints, lengths: Ints) -> int:
+    """Which of the spellings the cell is, or -1."""
+    size, index = stop - start, 0
+    while lengths[data[start]] >> min(size, 62) & 1 and ends[index + 1] >= 0:
+        same = 0
+        while same < size == ends[index + 1] - ends[index] and data[start + same] == spellings[ends[index] + same]:
+            same += 1
+        if same == size:
+            return index
+        index += 1
+    return -1
+
+
+@helper()
+def _word_or_odd(data: Bytes, start: int, stop: int) -> int:
+    if data[start] > 127 or data[stop - 1] > 127:  # Perhaps a space that does not break.
+        return ODD
+    for at in range(start, stop):
+        byte = data[at]
+        usual = PLUS <= byte <= POINT or 0 <= byte - ZERO <= 9 or byte | 32 == LOWER_E
+        spacing = byte > 127 or byte <= SPACE or byte == APOSTROPHE
+        if not (usual or spacing) or (byte == MINUS and at > start and 0 <= data[at - 1] - ZERO <= 9):
+            return WORD
+    return ODD
+
+
+@kernel
+def lex(
+    data: Bytes,
+    offsets: Ints,
+    count: int,
+    decimal: int,
+    grouping: int,
+    spellings: Bytes,
+    ends: Ints,
+    lengths: Ints,
+    meanings: Floats,
+    powers: Floats,
+    values: Floats,
+    kinds: Bytes,
+) -> int:
+    """Fills `values` and `kinds`. Gives the flags, and above them a bit for each kind that occurs.
+
+    `grouping` says that the other mark may separate thousands. `ends` cuts `spellings`, and closes with -1;
+    `lengths` has, for each first byte, a bit for each length; `meanings` are their values.
+    """
+    flags = 0
+    for row in range(count):
+        start, stop = offsets[row], offsets[row + 1]
+        while start < stop and (data[start] == SPACE or data[start] == TAB):
+            start, flags = start + 1, flags | RESPELT
+        while start < stop and (data[stop - 1] == SPACE or data[stop - 1] == TAB):
+            stop, flags = stop - 1, flags | RESPELT
+        kind, value = BLANK, 0.0
+        if start < stop:
+            sign = data[start]
+            first = start + (sign == MINUS or sign == PLUS)
+            at, mantissa = _digits(data, first, stop, 0)
+            whole, places, power, kind = at - first, 0, 0, WHOLE
+            own = RESPELT * (sign == PLUS)
+            if at < stop and (data[at] == POINT or data[at] == COMMA):
+                mark = data[at]
+                at, mantissa = _digits(data, at + 1, stop, mantissa)
+                places = at - first - whole - 1
+                either = places == 3 and 0 < whole <= 3 and data[first] != ZERO
+                if mark == decimal:
+                    kind, power, own = EITHER if either else MARKED, -places, own | FRACTION
+                else:
+                    kind, own = EITHER if either and grouping else FOREIGN, own | RESPELT
+            if at + 1 < stop and data[at] | 32 == LOWER_E:
+                after = at + 1 + (data[at + 1] == MINUS or data[at + 1] == PLUS)
+                end, exponent = _digits(data, after, stop, 0)
+                if end > after:
+                    exponent = exponent if end - after < 5 else 9999
+                    power += -exponent if data[at + 1] == MINUS else exponent
+                    at, kind, own = end, REAL if kind == WHOLE else kind, own | FRACTION
+            if at == stop and whole + places and kind != FOREIGN:
+                # Both operands are exact, so the one rounding is the right one.
+                if whole + places > 15 or abs(power) > 22:
+                    own |= INEXACT
+                else:
+                    value = mantissa / powers[-power] if power <= 0 else mantissa * powers[power]
+                if sign == MINUS:
+                    value, own = -value, own | RESPELT * (mantissa == 0)
+                flags |= own | ZEROS * ((whole > 1) & (data[first] == ZERO))
+            else:
+                index = _spelling(data, start, stop, spellings, ends, lengths)
+                if index >= 0:
+                    value = meanings[index]
+                    kind = REAL if value else BLANK
+                    flags |= RESPELT | FRACTION * (kind == REAL)
+                elif at < stop or not whole + places:
+                    kind = _word_or_odd(data, start, stop)
+        values[row], kinds[row] = value, kind
+        flags |= 16 << kind
+    return flags
