@@ -1,0 +1,106 @@
+"""Untidy CSV from end to end: the flags, the model's memory, and what comes out."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.preprocessing import robust_scale
+
+from dnorm.files import outputs
+from dnorm.files.csv import records, slices, survey
+
+
+def test_columns_that_are_not_scaled_keep_their_text(dnorm, put, tree, read):
+    text = "zip,big,day,land,price,x\n007,12345678901234567890123,01/02/2024,NA,1.50,{}\n120,5,3.4.2024,DE,1e3,{}\n"
+    put("in.csv", text.format(1, 3))
+    dnorm("run in.csv out.csv --exclude price")
+    assert tree()["out.csv"].decode() == text.format(-1.0, 1.0)
+    dnorm("run in.csv out.parquet --exclude price")
+    first = [values[0] for values in read("out.parquet").values()]
+    assert first == ["007", "12345678901234567890123", "01/02/2024", "NA", 1.5, -1]
+
+
+def test_a_suffix_keeps_the_text_of_the_scaled_column(dnorm, put, tree):
+    put("in.csv", "k,x\na,1.00\nb,NA\nc,3\n")
+    dnorm("run in.csv out.csv --suffix _z")
+    assert tree()["out.csv"] == b"k,x,x_z\na,1.00,-1.0\nb,NA,\nc,3,1.0\n"
+
+
+@pytest.mark.parametrize("name", ["", "Unnamed: 0"])
+def test_an_index_that_pandas_wrote_is_left_alone(dnorm, put, tree, name):
+    put("in.csv", f"{name},x\n0,1\n1,3\n")
+    assert "index" in dnorm("run in.csv out.csv").out
+    assert tree()["out.csv"].decode() == f"{name},x\n0,-1.0\n1,1.0\n"
+
+
+def test_a_stray_word_is_an_error_with_a_way_out(dnorm, put, read):
+    put("in.csv", "x,y\n1,1\nbroken,-200\n3,3\n")
+    assert "in.csv, data row 2, column 'x': 'broken'" in dnorm("run in.csv out.parquet", status=1).err
+    dnorm("run in.csv text.parquet --exclude x")
+    assert read("text.parquet")["x"] == ["1", "broken", "3"]
+    dnorm("run in.csv out.parquet --na-values broken --na-values -200")
+    assert read("out.parquet") == {name: [-1, None, 1] for name in "xy"}
+
+
+@pytest.mark.parametrize("title", ["", "Station 4,,\n"])
+@pytest.mark.parametrize("units", ["kg,m/s,-", ",°C,", "[1],%,1/s"])
+def test_a_row_of_units_is_an_error(dnorm, put, title, units):
+    put("in.csv", f"{title}a,b,c\n{units}\n1,2,3\n4,5,7\n")
+    assert "row of units" in dnorm("run in.csv out.csv", status=1).err
+
+
+@pytest.mark.parametrize("title", ["Readings,,,", "Readings,2024,,", "Readings,,,\n,,,"])
+def test_a_padded_title_is_not_taken_for_the_header(dnorm, put, read, title):
+    put("in.csv", f"{title}\n1.5,2,5,6\n3.5,4,7,8\n")
+    assert "--skip-rows" in dnorm("run in.csv out.parquet", status=1).err
+    dnorm("run in.csv out.parquet --skip-rows", title.count("\n") + 1)
+    assert [*read("out.parquet").values()] == [[-1, 1]] * 4
+
+
+def test_flags_override_each_choice(dnorm, put, tree):
+    put("in.txt", "шапка\nд:1.000\nш:3.000,0\n".encode("cp1251"))
+    flags = "--delimiter : --encoding cp1251 --skip-rows 1 --no-header --decimal , --thousands ."
+    assert "cp1251, delimiter ':', decimal mark ','" in dnorm(f"run in.txt out.csv {flags}").err
+    assert tree()["out.csv"].decode("cp1251") == "д:-1,0\nш:1,0\n"
+
+
+def test_apply_reads_an_ambiguous_number_as_the_fit_did(dnorm, put, read):
+    put("fit.csv", "k;x\na;0,0\nb;2.468,0\n")
+    put("new.csv", "k;x\na;1.234\n")
+    assert "--decimal" in dnorm("run new.csv out.parquet", status=1).err
+    dnorm("fit fit.csv -o m.json -m minmax")
+    dnorm("apply m.json new.csv out.parquet")
+    assert read("out.parquet")["x"] == [0.5]
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.csv.gz", "out.parquet"])
+def test_a_file_in_many_slices_gives_the_result_of_the_whole(dnorm, put, monkeypatch, output):
+    monkeypatch.setattr(survey, "SLICE", 8000)
+    monkeypatch.setattr(records, "BLOCK", 1000)
+    monkeypatch.setattr(slices, "WORTH_KEEPING", 0)
+    monkeypatch.setattr(outputs, "WHOLE_BYTES", (1, 1))
+    monkeypatch.setattr("dnorm.files.dataset.PART_BYTES", (1, 1))
+    x = [*range(1500), *np.random.default_rng(0).lognormal(size=500)]
+    put("in.csv", "id,note,x\n" + "".join(f'{row},"a\n{row},b",{value}\n' for row, value in enumerate(x)))
+    dnorm("run in.csv", output, "-m", "robust")
+    found = pd.read_parquet(output) if output.endswith("parquet") else pd.read_csv(output)
+    assert [*found["note"]] == [f"a\n{row},b" for row in found["id"]] and [*found["id"]] == [*range(2000)]
+    np.testing.assert_allclose(found["x"], robust_scale(x), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "reading"),
+    [
+        ("adult.data", {"header": None, "skipinitialspace": True}),
+        ("elections.csv", {}),
+        ("penguins.csv", {}),
+        ("winequality-red.csv", {"sep": ";"}),
+        ("worldbank_gdp.csv", {"skiprows": 4, "usecols": range(68)}),
+    ],
+)
+def test_public_tables_match_pandas(dnorm, public_data, name, reading):
+    dnorm("run", public_data / "tables" / name, "out.parquet")
+    expected, found = pd.read_csv(public_data / "tables" / name, **reading), pd.read_parquet("out.parquet")
+    numbers = expected.select_dtypes("number").dropna(axis=1, how="all")
+    zscores = (numbers - numbers.mean()) / numbers.std(ddof=0)
+    assert found.shape == expected.shape
+    np.testing.assert_allclose(found.set_axis(expected.columns, axis=1)[numbers.columns], zscores, atol=1e-11)
