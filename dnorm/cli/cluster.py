@@ -2,41 +2,98 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import dask.config
 
 from dnorm.api.fitting import parse_size
 from dnorm.cli.flags import ClusterFlags
 from dnorm.errors import RecipeError, StorageError
 
+LEAST_MEMORY = 256_000_000
+"""A worker with less is killed or paused as soon as it has loaded its libraries."""
+IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+"""A terminal sends Ctrl-C to the workers too, but it is the command that stops them, in good order."""
+
 
 @contextmanager
 def connected(flags: ClusterFlags) -> Iterator[None]:
-    if flags.scheduler and flags.workers:
+    if flags.scheduler is not None and flags.workers is not None:
         raise RecipeError("Give --scheduler to use a cluster, or --workers to start one, not both.")
-    if flags.workers is not None and flags.workers < 1:
-        raise RecipeError("--workers must be at least 1.")
-    if not (flags.scheduler or flags.workers):
-        yield
-        return
-    from distributed import Client, LocalCluster
-
+    scheduler = dask.config.get("scheduler-address", None) or None if flags.scheduler is None else flags.scheduler
     with ExitStack() as stack:
-        if flags.workers:
-            cluster = LocalCluster(
-                n_workers=flags.workers,
-                threads_per_worker=1,
-                memory_limit=parse_size(flags.memory_limit) or "auto",
-                host="127.0.0.1",
-                protocol="tcp://",
-                dashboard_address="127.0.0.1:0",
-                silence_logs=logging.CRITICAL,
-            )
-            stack.enter_context(Client(stack.enter_context(cluster)))
-        else:
-            try:
-                stack.enter_context(Client(flags.scheduler))
-            except (OSError, ValueError) as error:
-                raise StorageError(f"Cannot reach the scheduler {flags.scheduler}: {error}") from None
+        if flags.workers is not None or scheduler is not None:
+            stack.enter_context(_silenced())
+        if flags.workers is not None:
+            cluster = stack.enter_context(_start(flags.workers, parse_size(flags.memory_limit)))
+            stack.enter_context(_connect(cluster.scheduler_address))
+        elif scheduler is not None:
+            stack.enter_context(_connect(_address(str(scheduler))))
+        yield
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Dask logs each failure with a traceback, and the command reports it in one line."""
+    import distributed
+
+    logger = logging.getLogger(distributed.__name__)
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _start(workers: int, memory: int | None) -> Any:
+    from distributed import LocalCluster
+
+    if workers < 1:
+        raise RecipeError("--workers must be at least 1.")
+    if memory and memory < LEAST_MEMORY:
+        raise RecipeError(f"With --workers, --memory-limit must be at least {LEAST_MEMORY // 10**6}MB.")
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        memory_limit=memory or "auto",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+        preload=[IGNORE_CTRL_C],
+    )
+
+
+def _address(scheduler: str) -> str:
+    """Dask would wait for good for a scheduler file that is missing, and start a cluster for one that is damaged."""
+    if "://" in scheduler or (scheduler.rpartition(":")[2].isdigit() and not Path(scheduler).exists()):
+        if "@" in scheduler:
+            raise RecipeError("A scheduler's address takes no user or password. Dask authenticates with TLS.")
+        return scheduler
+    try:
+        return str(json.loads(Path(scheduler).read_bytes())["address"])
+    except (OSError, ValueError, KeyError, TypeError):
+        raise RecipeError(
+            f"--scheduler takes an address such as tcp://host:8786, or a scheduler file. {scheduler!r} is neither."
+        ) from None
+
+
+@contextmanager
+def _connect(address: str) -> Iterator[None]:
+    from distributed import Client
+
+    try:
+        client = Client(address, set_as_default=False)  # one that failed to start would stay the default
+    except (OSError, RuntimeError, TypeError, ValueError) as error:  # the last three: a bad address or TLS setting
+        fix = "Check the address"
+        if address.startswith("tls://"):
+            fix += ", and ca-file, client.cert and client.key under distributed.comm.tls in Dask's configuration"
+        raise StorageError(f"Cannot reach the scheduler {address}: {str(error).rstrip('.')}. {fix}.") from None
+    with client, client.as_current():
         yield

@@ -38,11 +38,7 @@ def _lines(label: str, total: int) -> Iterator[Callable[[], None]]:
     done = 0
 
     def say(count: int) -> None:
-        print(
-            f"{label}: {count:,}/{total:,} parts, {time.monotonic() - start:.1f} s",
-            file=sys.stderr,
-            flush=True,
-        )
+        print(f"{label}: {count:,}/{total:,} parts, {time.monotonic() - start:.1f} s", file=sys.stderr, flush=True)
 
     def advance() -> None:
         nonlocal done, last

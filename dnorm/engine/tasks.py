@@ -8,7 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
+
+from dnorm import __version__
+from dnorm.engine import gate
 
 T = TypeVar("T")
 FAN_IN = 4
@@ -64,62 +68,77 @@ def run_all(function: Callable[[Any, Any], T], items: Items, shared: Any, label:
 
 
 def reduce_all(function: Callable[[Any, Any], T], merge: Callable[..., T], items: Items, shared: Any, label: str) -> T:
-    """Merges with `merge(shared, *results)` in a fixed order, so every scheduler gives the same bits."""
+    """Merges with `merge(shared, *results)` in a fixed order, so every scheduler gives the same bits.
+
+    After a failure or Ctrl-C it waits for the running tasks, so the caller may remove what they write to.
+    """
     report = progress.get()
     with report(label, len(items)) if report else nullcontext(None) as advance:
-        client = None if _local.get() else current_client()
-        if len(items) == 1 and not isinstance(items, Upstream) and not client:
+        result: T
+        if client := None if _local.get() else current_client():
+            result = _on_cluster(client, function, merge, items, shared, advance)
+        elif len(items) > 1 or isinstance(items, Upstream):
+            result = _on_this_machine(function, merge, items, shared, advance)
+        else:
             result = merge(shared, function(items[0], shared))
             if advance:
                 advance()
-            return result
-        return _compute(function, merge, items, shared, client, advance)  # type: ignore[no-any-return]
+        return result
 
 
-def _compute(function: Any, merge: Any, items: Items, shared: Any, client: Any, advance: Any) -> Any:
+def _on_cluster(client: Any, function: Any, merge: Any, items: Items, shared: Any, advance: Any) -> Any:
+    from dnorm.engine import remote
+
+    run = uuid.uuid4().hex
+    graph, root = _graph(run, remote.Runner(run, __version__, bool(advance)), function, merge, items, shared)
+    return remote.compute(client, graph, root, run, advance)
+
+
+def _on_this_machine(function: Any, merge: Any, items: Items, shared: Any, advance: Any) -> Any:
     import dask.config
     from dask.base import get_scheduler
-    from dask.task_spec import DataNode, Task, TaskRef
+    from dask.callbacks import Callback
     from dask.threaded import get as get_threaded
 
     run = uuid.uuid4().hex
-    common = TaskRef(f"dnorm-shared-{run}")
+    graph, root = _graph(run, partial(_gated, run), function, merge, items, shared)
+    # Asked for no reason, Dask imports `distributed` to look for a client.
+    get: Any = get_scheduler() if dask.config.get("scheduler", None) and not _local.get() else get_threaded
+
+    def after(key: Any, *_: Any) -> None:
+        if isinstance(key, tuple) and key[0] == f"dnorm-part-{run}":
+            advance()
+
+    # Passed and not registered, since Dask's register of callbacks is shared by all threads.
+    watching = {"callbacks": [*Callback.active, (None, None, None, after, None)]} if advance else {}
+    try:
+        return get(graph, [root], **watching)[0]
+    except BaseException:
+        gate.close(run)
+        raise
+
+
+def _graph(run: str, runner: Any, function: Any, merge: Any, items: Items, shared: Any) -> tuple[dict[Any, Any], Any]:
+    """The graph and its last key. Each task is `runner(number of its part or None, function, *arguments)`."""
+    from dask.task_spec import DataNode, Task, TaskRef
+
+    common, part, merged = TaskRef(f"dnorm-shared-{run}"), f"dnorm-part-{run}", f"dnorm-merge-{run}"
     graph: dict[Any, Any] = dict(items.graph) if isinstance(items, Upstream) else {}
     graph[common.key] = DataNode(common.key, shared)
     inputs = map(TaskRef, items.keys) if isinstance(items, Upstream) else (DataNode(None, item) for item in items)
-    leaves = level = [(f"dnorm-part-{run}", number) for number in range(len(items))]
-    topic = run if client and advance else None
-    graph |= {key: Task(key, _leaf, function, item, common, topic) for key, item in zip(leaves, inputs, strict=True)}
+    leaves = level = [(part, number) for number in range(len(items))]
+    for key, item in zip(leaves, inputs, strict=True):
+        graph[key] = Task(key, runner, key[1], function, item, common)
     while len(level) > 1 or level is leaves:
         batches = [level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN)]
-        level = [(f"dnorm-merge-{run}", len(graph) + number) for number in range(len(batches))]
+        level = [(merged, len(graph) + number) for number in range(len(batches))]
         for key, batch in zip(level, batches, strict=True):
-            graph[key] = Task(key, merge, common, *map(TaskRef, batch))
-    if client:
-        if topic:
-            client.subscribe_topic(topic, lambda _: advance())
-        try:
-            return client.get(graph, level)[0]
-        finally:
-            if topic:
-                client.unsubscribe_topic(topic)
-    # Asked for no reason, Dask imports `distributed` to look for a client.
-    get = get_scheduler() if dask.config.get("scheduler", None) and not _local.get() else get_threaded
-    if not advance:
-        return get(graph, level)[0]
-    from dask.callbacks import Callback
-
-    with Callback(posttask=lambda key, *_: key[0] == leaves[0][0] and advance()):
-        return get(graph, level)[0]
+            graph[key] = Task(key, runner, None, merge, common, *map(TaskRef, batch))
+    return graph, level[0]
 
 
-def _leaf(function: Callable[[Any, Any], T], item: Any, shared: Any, topic: str | None) -> T:
-    result = function(item, shared)
-    if topic:
-        from distributed import get_worker
-
-        get_worker().log_event(topic, 1)
-    return result
+def _gated(run: str, part: int | None, function: Any, *arguments: Any) -> Any:
+    return gate.through(run, function, *arguments)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,61 @@
+"""Each example runs as its own process, from a copy, so that its output lands in a temporary folder."""
+
+import shutil
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dnorm
+from tests.cluster.processes import ROOT, finished
+from tests.servers import require_weed, s3_server
+
+
+@pytest.fixture
+def example(tmp_path):
+    def run(name, *arguments, env=None):
+        return finished([sys.executable, shutil.copy(ROOT / "examples" / name, tmp_path), *arguments], env)
+
+    return run
+
+
+def test_quickstart_runs_twice(example, tmp_path):
+    out = example("quickstart.py")
+    assert "Before:" in out
+    assert "After:" in out
+    assert example("quickstart.py") == out
+    before, after = (pd.read_parquet(tmp_path / "output" / name) for name in ("trips.parquet", "scaled.parquet"))
+    logged = np.log1p(before.fare)
+    np.testing.assert_allclose(after.fare, (logged - logged.mean()) / logged.std(ddof=0), atol=1e-12)
+    pd.testing.assert_frame_equal(after[["trip_id", "city"]], before[["trip_id", "city"]])
+
+
+def test_train_test_split_fits_on_the_training_rows(example, tmp_path):
+    assert "One new customer" in example("train_test_split.py")
+    params = dnorm.load(tmp_path / "output/customers.json").params()
+    assert {*params["column"]} == {"income", "age"}
+    np.testing.assert_allclose(params["count"].dropna(), 0.8 * 200_000, rtol=0.01)
+
+
+def test_larger_than_memory(example, tmp_path):
+    assert "156,250 rows" in example("larger_than_memory.py", "--gigabytes", "0.01")
+    quartiles = pd.read_parquet(tmp_path / "output/scaled").quantile([0.25, 0.5, 0.75]).to_numpy()
+    np.testing.assert_allclose([quartiles[1], quartiles[2] - quartiles[0]], [[0] * 8, [1] * 8], atol=1e-12)
+
+
+def test_nightly_keeps_the_first_nights_model(example, tmp_path):
+    require_weed()
+    rng, days = np.random.default_rng(0), ["2024-03-01", "2024-03-02"]
+    with s3_server(tmp_path / "s3") as s3:
+        raw, clean = s3.bucket(), s3.bucket()
+        for number, day in enumerate(days):
+            trips = pd.DataFrame({"fare": rng.lognormal(2, 1, 999), "miles": rng.gamma(2 + number, 2, 999)})
+            s3.fs.pipe(f"{raw}/trips/day={day}/part.parquet", trips.to_parquet())
+            if not number:
+                low, median, high = trips.miles.quantile([0.25, 0.5, 0.75])
+            places = f"{raw}/trips", f"{clean}/trips", f"{clean}/model.json"
+            assert "999 rows" in example("nightly.py", *places, "--day", day, env=s3.environment)
+            with s3.fs.open(f"{clean}/trips/day={day}/part.parquet") as file:
+                np.testing.assert_allclose(pd.read_parquet(file).miles, (trips.miles - median) / (high - low))
+        assert all(s3.fs.exists(f"{clean}/trips/day={day}/_SUCCESS") for day in days)
