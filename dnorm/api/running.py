@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Unpack
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Unpack
 
 from dnorm.api.fitting import FitOptions, StorageOptions, parse_size, read_recipe
 from dnorm.api.model import Model
@@ -15,6 +15,9 @@ from dnorm.files.store import Location, Url
 from dnorm.model import describe
 from dnorm.model.apply import Transform
 from dnorm.recipe.parse import RecipeLike
+
+if TYPE_CHECKING:
+    from dnorm.report.compare import Comparison
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class RunResult:
     """For each column, its missing, invalid and clipped values."""
     left_alone: Mapping[str, str]
     notes: Sequence[str]
+    report: Comparison | None = None
+    """The columns before and after, if a report was asked for."""
+
+    def _repr_html_(self) -> str | None:
+        return self.report._repr_html_() if self.report else None
 
     @classmethod
     def of(cls, work: job.Job, outcome: job.Outcome) -> RunResult:
@@ -69,6 +77,7 @@ def run(
     recipe: RecipeLike | Url | Model = "zscore",
     *,
     model: Url | None = None,
+    report: Url | None = None,
     inverse: bool = False,
     overwrite: bool = False,
     format: str | None = None,
@@ -83,6 +92,7 @@ def run(
 
     Given a recipe, it fits first and saves the fit at `model`, or else at DESTINATION.dnorm.json.
     Given a `Model`, it applies that. `destination_options` stand in for `storage_options` where it writes.
+    `report` names an HTML page to write, with each column before and after.
     """
     work: Any
     if isinstance(recipe, Model):
@@ -105,4 +115,32 @@ def run(
         csv=csv or CsvOptions(),
         memory_limit=parse_size(memory_limit),
     )
-    return RunResult.of(planned, job.run(planned))
+    return carry_out(planned, report_place(planned, report, writing))
+
+
+def report_place(work: job.Job, report: Url | None, storage_options: StorageOptions) -> Location | None:
+    if report is None:
+        return None
+    from dnorm.api import looking
+
+    return looking.report_place(report, storage_options, work.overwrite, work.source, work.destination, work.model)
+
+
+def carry_out(work: job.Job, report: Location | None) -> RunResult:
+    if report is None:
+        return RunResult.of(work, job.run(work))
+    from dnorm.api.looking import write_report
+    from dnorm.model import codec
+    from dnorm.report import compare, gather
+
+    outcome = job.run(replace(work, watcher=gather.Watcher()))
+    result = RunResult.of(work, outcome)
+    transform = work.work if isinstance(work.work, Transform) else Transform(result.model.fitted)
+    found = compare.of_run(
+        str(work.source), result.rows, transform, outcome.receipt.watched, result.counts, result.notes
+    )
+    if outcome.plan and outcome.model:  # the run wrote just what it fitted on, so these are the fit's histograms
+        result = replace(result, model=Model(found.remembered()))
+        outcome.model.write(codec.dumps(result.model.fitted))
+    write_report(report, found)
+    return replace(result, report=found)

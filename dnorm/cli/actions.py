@@ -11,7 +11,7 @@ from typing import Any
 
 from dnorm.api import model as models
 from dnorm.api.fitting import fit_source, opened, parse_size, read_recipe_file
-from dnorm.api.running import RunResult
+from dnorm.api.running import carry_out, report_place
 from dnorm.cli import display
 from dnorm.cli.cluster import connected
 from dnorm.cli.flags import ClusterFlags, CommonFlags, CsvFlags, OutputFlags, RecipeFlags, WriteFlags
@@ -64,6 +64,7 @@ def run(
     destination: str,
     work: tuple[Recipe, Options] | Transform,
     model: str | None,
+    report: str | None,
     output: OutputFlags,
     write: WriteFlags,
     common: CommonFlags,
@@ -82,18 +83,20 @@ def run(
         csv=csv_options(csv),
         memory_limit=parse_size(cluster.memory_limit),
     )
+    page = report_place(planned, report, writing)
     if write.dry_run:
         outcome = job.rehearse(planned)
         what = outcome.plan or models.Model(work.fitted)  # type: ignore[union-attr]
         display.plan(what, outcome.dataset, f"{destination} ({outcome.files:,} files)", common)
     else:
-        display.run(RunResult.of(planned, job.run(planned)), common)
+        display.run(carry_out(planned, page), common)
 
 
 def fit(
     source: str,
     path: str,
     work: tuple[Recipe, Options],
+    report: str | None,
     write: WriteFlags,
     common: CommonFlags,
     csv: CsvFlags,
@@ -103,14 +106,23 @@ def fit(
     place = Location.of(path, storage)
     if place.exists():
         job.check_side_file(place, list_files(Location.of(source, storage)), write.overwrite)
+    if report is not None:
+        from dnorm.api import looking
+
+        page = looking.report_place(report, storage, write.overwrite, Location.of(source, storage), place)
     dataset: Any
     with opened(source, storage, csv_options(csv), scans=not write.dry_run) as dataset:
         plan = Plan.of(dataset.fields, *work)
         if write.dry_run:
             return display.plan(plan, dataset, path, common)
-        model = models.Model(fit_source(dataset, plan, parse_size(cluster.memory_limit)).fitted)
+        limit = parse_size(cluster.memory_limit)
+        compared = None if report is None else looking.fit_compared(dataset, plan, limit)
+        model = models.Model(compared.remembered() if compared else fit_source(dataset, plan, limit).fitted)
     model.save(path, storage)
-    facts = {"model": str(place), "bytes_read": sum(file.size for file in dataset.listing.files)}
+    facts: dict[str, Any] = {"model": str(place), "bytes_read": sum(file.size for file in dataset.listing.files)}
+    if compared:
+        looking.write_report(page, compared)
+    facts["report"] = compared and compared.to_dict()
     return display.fit(
         model,
         facts | {"seconds": {"fit": time.perf_counter() - start}},

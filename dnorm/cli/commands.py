@@ -5,7 +5,16 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 import dnorm
-from dnorm.cli.flags import OUTPUT, ClusterFlags, CommonFlags, CsvFlags, OutputFlags, RecipeFlags, WriteFlags
+from dnorm.cli.flags import (
+    OUTPUT,
+    ClusterFlags,
+    CommonFlags,
+    CsvFlags,
+    LimitFlags,
+    OutputFlags,
+    RecipeFlags,
+    WriteFlags,
+)
 
 app = App(
     name="dnorm",
@@ -21,6 +30,8 @@ Source = Annotated[str, Parameter(help="Parquet or CSV: a file, a folder, a glob
 Target = Annotated[str, Parameter(help="One file if it ends in .parquet, .csv or .tsv, and else a folder.")]
 Saved = Annotated[str, Parameter(help="A saved model.")]
 ModelOut = Annotated[str, Parameter(name=["--output", "-o"], help="Where to save the model.", group=OUTPUT)]
+Report = Annotated[str | None, Parameter(help="Also write a page of charts.", metavar="FILE.html", group=OUTPUT)]
+Overwrite = Annotated[bool, Parameter(help="Replace a file that is in the way.", group=OUTPUT)]
 
 
 @app.command(sort_key=0)
@@ -30,6 +41,7 @@ def run(
     /,
     *,
     model: Annotated[str | None, Parameter(help="Save the model here, not at DST.dnorm.json.", group=OUTPUT)] = None,
+    report: Report = None,
     recipe: RecipeFlags = RecipeFlags(),
     output: OutputFlags = OutputFlags(),
     write: WriteFlags = WriteFlags(),
@@ -42,7 +54,7 @@ def run(
 
     work = actions.recipe_of(recipe, common)
     with actions.session(common, cluster):
-        actions.run(src, dst, work, model, output, write, common, csv, cluster)
+        actions.run(src, dst, work, model, report, output, write, common, csv, cluster)
 
 
 @app.command(sort_key=1)
@@ -51,6 +63,7 @@ def fit(
     /,
     *,
     model: ModelOut,
+    report: Report = None,
     recipe: RecipeFlags = RecipeFlags(),
     write: WriteFlags = WriteFlags(),
     common: CommonFlags = CommonFlags(),
@@ -62,7 +75,7 @@ def fit(
 
     work = actions.recipe_of(recipe, common)
     with actions.session(common, cluster):
-        actions.fit(src, model, work, write, common, csv, cluster)
+        actions.fit(src, model, work, report, write, common, csv, cluster)
 
 
 @app.command(sort_key=2)
@@ -73,6 +86,7 @@ def apply(
     /,
     *,
     inverse: Annotated[bool, Parameter(help="Go back to the original units.", group=OUTPUT)] = False,
+    report: Report = None,
     output: OutputFlags = OutputFlags(),
     write: WriteFlags = WriteFlags(),
     common: CommonFlags = CommonFlags(),
@@ -84,7 +98,7 @@ def apply(
 
     work = actions.transform_of(model, inverse, common)
     with actions.session(common, cluster):
-        actions.run(src, dst, work, None, output, write, common, csv, cluster)
+        actions.run(src, dst, work, None, report, output, write, common, csv, cluster)
 
 
 @app.command(sort_key=3)
@@ -96,6 +110,47 @@ def show(model: Saved, /, *, common: CommonFlags = CommonFlags()) -> None:
 
 
 @app.command(sort_key=4)
+def profile(
+    src: Source,
+    /,
+    *,
+    column: Annotated[list[str] | None, Parameter(alias="-c", help="Only these names or globs. Repeatable.")] = None,
+    exclude: Annotated[list[str] | None, Parameter(help="Not these names or globs. Repeatable.")] = None,
+    report: Report = None,
+    suggest: Annotated[str | None, Parameter(help="Also write a recipe.", metavar="FILE.toml", group=OUTPUT)] = None,
+    overwrite: Overwrite = False,
+    common: CommonFlags = CommonFlags(),
+    csv: CsvFlags = CsvFlags(),
+    cluster: ClusterFlags = ClusterFlags(),
+) -> None:
+    """Describe the numeric columns of SRC, and suggest a recipe."""
+    from dnorm.cli import actions, looking
+
+    with actions.session(common, cluster):
+        looking.profile(src, column, exclude, report, suggest, overwrite, common, csv)
+
+
+@app.command(sort_key=5)
+def drift(
+    model: Saved,
+    src: Source,
+    /,
+    *,
+    limits: LimitFlags = LimitFlags(),
+    report: Report = None,
+    overwrite: Overwrite = False,
+    common: CommonFlags = CommonFlags(),
+    csv: CsvFlags = CsvFlags(),
+    cluster: ClusterFlags = ClusterFlags(),
+) -> int:
+    """Compare SRC with the data that a model was fitted on. Exits with 3 on drift."""
+    from dnorm.cli import actions, looking
+
+    with actions.session(common, cluster):
+        return looking.drift(model, src, limits, report, overwrite, common, csv)
+
+
+@app.command(sort_key=6)
 def merge(
     models: Annotated[list[str], Parameter(help="Saved models of one recipe, fitted on different rows.")],
     /,

@@ -24,9 +24,14 @@ from dnorm.recipe.plan import Plan, spell
 MOST_ROWS = 50
 
 
+class Figure(str):
+    """A number that is already spelled, which a table sets to the right."""
+
+
 def run(result: RunResult, flags: CommonFlags) -> None:
     if flags.json:
         facts = vars(result) | {"model": result.model_path, "columns": result.model.columns}
+        facts["report"] = result.report and result.report.to_dict()
         emit({name: value for name, value in facts.items() if name != "model_path"})
     elif not flags.quiet:
         took = f"{_size(result.bytes_written)}, {sum(result.seconds.values()):.1f} s"
@@ -36,12 +41,12 @@ def run(result: RunResult, flags: CommonFlags) -> None:
         if result.resumed_parts:
             say(f"Resumed, keeping {counted(result.resumed_parts, 'finished part')}.")
         table([{"column": name, "chain": chain, **result.counts[name]} for name, chain in result.model.columns.items()])
-        _left(result.left_alone)
+        left(result.left_alone)
     note(result.notes, flags)
 
 
 def fit(
-    fitted: Model, facts: Mapping[str, Any], left: Mapping[str, str], notes: Sequence[str], flags: CommonFlags
+    fitted: Model, facts: Mapping[str, Any], alone: Mapping[str, str], notes: Sequence[str], flags: CommonFlags
 ) -> None:
     own, rows = describe.own_groups(fitted.fitted), describe.group_rows(fitted.fitted)
     notes = [*notes, *describe.remarks(fitted.fitted)]
@@ -55,11 +60,11 @@ def fit(
             "scans": fitted.fitted.scans,
             "counts": counts,
         }
-        emit({**facts, **found, "columns": fitted.columns, "left_alone": left, "notes": notes})
+        emit({**facts, **found, "columns": fitted.columns, "left_alone": alone, "notes": notes})
     elif not flags.quiet:
         say(f"Saved {facts['model']}: {describe.headline(fitted.fitted)}.")
         table([{"column": name, "chain": chain, **counts[name]} for name, chain in fitted.columns.items()])
-        _left(left)
+        left(alone)
     note(notes, flags)
 
 
@@ -124,7 +129,7 @@ def table(rows: Sequence[Mapping[str, Any]], total: int | None = None) -> None:
         width = max(cell_len(line[number]) for line in cells)
         for line in cells:
             gap = " " * (width - cell_len(line[number]))
-            line[number] = line[number] + gap if isinstance(rows[0][head], str) else gap + line[number]
+            line[number] = line[number] + gap if type(rows[0][head]) is str else gap + line[number]
     say(*("  " + "  ".join(line).rstrip() for line in cells))
     if (total or len(rows)) > len(shown):
         say(f"  and {(total or len(rows)) - len(shown):,} more; --json lists them all")
@@ -143,9 +148,9 @@ def emit(document: Any) -> None:
     print(json.dumps(_plain(document), allow_nan=False, indent=1))
 
 
-def _left(left: Mapping[str, str]) -> None:
-    if left:
-        say(f"Left alone: {some_of((f'{name} ({why})' for name, why in left.items()), 12, str)}.")
+def left(columns: Mapping[str, str]) -> None:
+    if columns:
+        say(f"Left alone: {some_of((f'{name} ({why})' for name, why in columns.items()), 12, str)}.")
 
 
 def _plain(value: Any) -> Any:

@@ -75,6 +75,23 @@ class WriteFlags:
     """Check and show the plan; write nothing."""
 
 
+@Parameter(name="*", group=Group("Limits, past which it is drift", sort_key=0))
+@dataclass(frozen=True)
+class LimitFlags:
+    max_shift: float | None = None
+    """Of the mean, in fitted standard deviations. Default: 0.2."""
+    max_spread: float | None = None
+    """The ratio of the standard deviations, either way. Default: 1.25."""
+    max_missing: float | None = None
+    """The change in the share of missing values. Default: 0.02."""
+    max_outside: float | None = None
+    """The share of values outside the fitted range. Default: 0.01."""
+    max_distance: float | None = None
+    """The Kolmogorov-Smirnov distance. Default: 0.1."""
+    max_unseen: float | None = None
+    """The share of rows in groups that the fit did not see. Default: 0."""
+
+
 @Parameter(name="*", group=RUNNING)
 @dataclass(frozen=True)
 class CommonFlags:

@@ -1,0 +1,1 @@
+"""Looking at data: profiles, suggested recipes, drift, and the page that shows them."""

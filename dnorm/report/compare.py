@@ -1,0 +1,151 @@
+"""Columns before and after a model, from what a fit or a run gathered on its way."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dnorm.engine.fit import Fit
+from dnorm.model import describe
+from dnorm.model.apply import Transform, evaluate
+from dnorm.model.fitted import Fitted, FittedColumn
+from dnorm.model.ops import Clip
+from dnorm.recipe.plan import Plan
+from dnorm.report.gather import EVERYWHERE, ROOM, Look, Seen, buckets_for, fitted_range, unpacked
+from dnorm.report.histogram import Histogram
+from dnorm.report.result import Result
+from dnorm.report.shape import Shape
+from dnorm.stats.summary import Ask, Segments
+from dnorm.stats.tally import Count, Tally
+
+GOLDEN = 0.6180339887498949
+"""Its multiples spread evenly over the unit interval, however many are taken."""
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    shape: Shape
+    figures: Mapping[str, float]
+
+    @classmethod
+    def of(cls, shape: Shape, seen: Seen | None = None) -> Side:
+        """The mean and sd are exact if the values themselves were `seen`."""
+        mean, sd = (float(seen.moments.mean[0]), float(seen.moments.sd[0])) if seen else shape.mean_and_sd()
+        low, median, high = shape.quantiles([0, 0.5, 1]).value.tolist()
+        return cls(shape, {"min": low, "median": median, "max": high, "mean": mean, "sd": sd})
+
+    @property
+    def shown(self) -> dict[str, float]:
+        """With a centre that is 0 but for the error of its estimate shown as 0."""
+        centres = (name for name in ("mean", "median") if abs(self.figures[name]) < 0.002 * self.figures["sd"])
+        return {**self.figures, **dict.fromkeys(centres if self.figures["min"] < 0 else (), 0.0)}
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self.figures, "histogram": Histogram.of(self.shape).to_dict() if self.shape.total else None}
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnChange:
+    before: Side
+    after: Side
+    counts: Mapping[str, int | None]
+    """Of missing, invalid, clipped and out-of-fit-range values. None where it is not known."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Result):
+    """Each column before and after. Counts are exact in a run; other figures are estimates."""
+
+    source: str
+    rows: int
+    transform: Transform
+    columns: Mapping[str, ColumnChange]
+    notes: Sequence[str]
+
+    def table(self) -> dict[str, dict[str, Any]]:
+        return {
+            name: dict(column.counts)
+            | {
+                f"{key} {side}": getattr(column, side).figures[key]
+                for side in ("before", "after")
+                for key in ("mean", "sd")
+            }
+            for name, column in self.columns.items()
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        columns = {
+            name: {**column.counts, "before": column.before.to_dict(), "after": column.after.to_dict()}
+            for name, column in self.columns.items()
+        }
+        return {"rows": self.rows, "columns": columns, "notes": self.notes}
+
+    def remembered(self) -> Fitted:
+        """The model with a histogram of each column, by which `drift` measures distance. One with groups keeps none."""
+        fitted = self.transform.fitted
+        if fitted.options.by:
+            return fitted
+        columns = {
+            name: replace(own, stats={**own.stats, **self.columns[name].before.shape.as_stats()}) if own.stats else own
+            for name, own in fitted.columns.items()
+        }
+        return replace(fitted, columns=columns)
+
+
+def of_run(
+    label: str,
+    rows: int,
+    transform: Transform,
+    watched: Any,
+    counts: Mapping[str, Mapping[str, int]],
+    notes: Sequence[str],
+) -> Comparison:
+    columns = {}
+    for name, column in transform.fitted.columns.items():
+        before, *after = map(unpacked, watched["columns"][name])
+        shape = Shape.of(before)
+        result = Side.of(Shape.of(*after), *after) if after else Side.of(shape.through(column.ops, transform.inverse))
+        outside = None if transform.inverse or fitted_range(column) == EVERYWHERE else before.outside
+        columns[name] = ColumnChange(Side.of(shape, before), result, {**counts[name], "outside": outside})
+    return Comparison(label, rows, transform, columns, notes)
+
+
+def fit_asks(plan: Plan) -> list[Ask]:
+    """Each group has its own ops, so its results can be told only from a tally of its own."""
+    columns, options = len(plan.columns), plan.options
+    asks = [Ask((), Look(buckets_for(columns), repeated=options.unseen == "global"))]
+    return asks + [Ask((), Count(2 * ROOM // columns, 32, 1 << 11))] * bool(options.by)
+
+
+def of_fit(label: str, found: Fit, notes: Sequence[str]) -> Comparison:
+    fitted = found.fitted
+    own, columns = describe.own_groups(fitted), {}
+    for name, column in fitted.columns.items():
+        seen, *grouped = found.extra[name]
+        shape = Shape.of(seen)
+        after, clipped = _stand_ins(column, grouped[0] if grouped else seen.tally, own)
+        counts = {kind: int(column.stats[kind][own].sum()) for kind in ("missing", "invalid")}
+        result = Side.of(after if grouped else shape.through(column.ops))
+        columns[name] = ColumnChange(Side.of(shape, seen), result, {**counts, "clipped": clipped, "outside": 0})
+    notes = [*notes, *describe.remarks(fitted)]
+    if any(isinstance(op, Clip) for column in fitted.columns.values() for op in column.ops):
+        notes.append("A fit transforms no values, so its counts of clipped ones are estimates.")
+    if fitted.options.row_norm:
+        notes.append("A fit sees one column at a time, so the results are shown without row_norm.")
+    rows = describe.group_rows(fitted)
+    assert rows is not None
+    return Comparison(label, int(rows[own].sum()), Transform(fitted), columns, notes)
+
+
+def _stand_ins(column: FittedColumn, tally: Tally, own: Any) -> tuple[Shape, int]:
+    """The results, and how many are clipped, with one point of each bucket standing in for its values."""
+    groups = np.repeat(np.arange(len(own)), np.diff(tally.starts))
+    low, high = (edge.clip(column.stats["min"][groups], column.stats["max"][groups]) for edge in tally.edges())
+    x = np.where((low == 0) | (high == 0), 0.0, low + (high / 2 - low / 2) * (np.arange(len(low)) * GOLDEN % 1 * 2))
+    x, counts, groups = (values[own[groups]] for values in (x, tally.counts, groups))
+    mapped, gatherer = evaluate(column.ops, x, groups, np.empty_like(x), count_clips=True), Look(1 << 11).start()
+    gatherer.add(Segments.of(mapped.values, counts))
+    return Shape.of(gatherer.summary()), 0 if mapped.clipped is None else int(counts[mapped.clipped].sum())

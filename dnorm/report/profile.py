@@ -1,0 +1,102 @@
+"""What each column holds, from one scan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from dnorm.engine.fit import Source
+from dnorm.model.options import Options
+from dnorm.recipe.parse import Recipe, parse_chain
+from dnorm.recipe.select import Field, select
+from dnorm.report.gather import Look, Seen, buckets_for, scan_once
+from dnorm.report.histogram import Histogram
+from dnorm.report.result import Result, bound
+from dnorm.report.shape import Shape
+from dnorm.report.suggest import Suggestion, recipe_text, suggest
+from dnorm.stats.summary import Ask
+
+LEVELS = {"p1": 0.01, "p5": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "p99": 0.99}
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnProfile:
+    field: Field
+    figures: Mapping[str, float]
+    errors: Mapping[str, float]
+    """For each figure that may be approximate, the most that it can be off."""
+    shape: Shape
+
+    @classmethod
+    def of(cls, field: Field, seen: Seen, rows: int) -> ColumnProfile:
+        shape = Shape.of(seen, field.number == "integer")
+        exact = {name: float(getattr(seen.moments, name)[0]) for name in ("min", "max", "mean", "sd")}
+        infinite, quantiles = int(seen.moments.infinite[0]), shape.quantiles([*LEVELS.values()])
+        counts = {"count": shape.total, "missing": rows - shape.total - infinite, "infinite": infinite}
+        skew, outliers = shape.skew(exact["mean"], exact["sd"]), shape.outliers()
+        names = "skew", *LEVELS, "outliers"
+        values = dict(zip(names, map(float, (skew.value, *quantiles.value, outliers.value)), strict=True))
+        errors = dict(zip(names, map(bound, (skew.error, *quantiles.error, outliers.error)), strict=True))
+        return cls(field, {**counts, "zeros": seen.zeros, **exact, **values}, errors, shape)
+
+    def histogram(self, bins: int = 40) -> Histogram | None:
+        return Histogram.of(self.shape, bins) if self.shape.total else None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile(Result):
+    """The figures of each numeric column. `suggestions` has a chain for each, and the reason."""
+
+    source: str
+    rows: int
+    columns: Mapping[str, ColumnProfile]
+    left_alone: Mapping[str, str]
+    notes: Sequence[str]
+
+    @cached_property
+    def suggestions(self) -> dict[str, Suggestion]:
+        return {name: suggest(column) for name, column in self.columns.items()}
+
+    def to_toml(self) -> str:
+        """The suggestions as a recipe file."""
+        infinite = any(self.columns[name].figures["infinite"] for name, one in self.suggestions.items() if one.chain)
+        return recipe_text(self.suggestions, self.rows, infinite)
+
+    def table(self) -> dict[str, dict[str, Any]]:
+        return {name: dict(column.figures) for name, column in self.columns.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        columns = {
+            name: {
+                "type": column.field.type,
+                **column.figures,
+                "errors": column.errors,
+                "histogram": (histogram := column.histogram()) and histogram.to_dict(),
+                "suggestion": self.suggestions[name]._asdict(),
+            }
+            for name, column in self.columns.items()
+        }
+        return {"rows": self.rows, "columns": columns, "left_alone": self.left_alone, "notes": self.notes}
+
+
+def profile(
+    source: Source, label: str, columns: Sequence[str], exclude: Sequence[str], notes: Sequence[str]
+) -> Profile:
+    """With no `columns`: the default ones and identifiers. One that cannot be read as numbers is only noted."""
+    fields, chain = {field.name: field for field in source.fields}, parse_chain("zscore")
+    problems = {} if columns else {name: field.problem for name, field in fields.items() if field.problem}
+    options = Options(exclude=(*exclude, *problems))
+    recipe = Recipe((), dict.fromkeys(columns, chain)) if columns else Recipe(chain)
+    # Only an integer is ever taken for an identifier, so as reals they are among the default columns.
+    chosen = select([replace(field, number=field.number and "real") for field in source.fields], recipe, options)
+    asks = [Ask((), Look(buckets_for(len(chosen.chains))))]
+    found = scan_once(source, dict.fromkeys(chosen.chains, asks))
+    rows = int(found.rows.sum())
+    profiles = {name: ColumnProfile.of(fields[name], seen, rows) for name, (seen,) in found.summaries.items()}
+    left = {
+        name: "holds text" if name in problems else "not asked for" if why == "not in the recipe" else why
+        for name, why in chosen.left.items()
+    }
+    return Profile(label, rows, profiles, left, [*notes, *problems.values()])

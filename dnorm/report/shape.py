@@ -1,0 +1,159 @@
+"""A distribution as counted ranges. Each estimate from it comes with the bounds that the ranges allow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count, takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnorm.model.apply import evaluate
+from dnorm.model.ops import Op
+from dnorm.model.values import Array, Floats, Ints
+from dnorm.report.gather import Seen
+from dnorm.stats.moments import Spread
+from dnorm.stats.summary import Segments, starts_of
+
+TAILS = np.array([0.0001, 0.001, 0.003, 0.01])
+KEPT_LEVELS = np.concatenate([TAILS, np.arange(1, 40) / 40, 1 - TAILS[::-1]])
+"""Where the histogram that a model keeps is cut."""
+BIN = "low", "high", "count"
+
+
+class Estimate(NamedTuple):
+    value: Any
+    least: Any
+    most: Any
+
+    @property
+    def error(self) -> Any:
+        return np.maximum(self.most - self.value, self.value - self.least)
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """Ascending ranges, with how many values lie in each. Within one, values are taken to be spread evenly."""
+
+    low: Floats
+    high: Floats
+    counts: Ints
+
+    @classmethod
+    def of(cls, seen: Seen, whole: bool = False) -> Shape:
+        """`whole` says that the values are integers, which narrows the ranges."""
+        tally = seen.tally.ordered()
+        low, high = (edge.clip(seen.moments.min, seen.moments.max) for edge in tally.edges())
+        if whole:
+            low, high = np.ceil(low), np.floor(high)
+        at_zero = (low <= 0) & (high >= 0)
+        if tally.counts[at_zero].sum() == seen.zeros:
+            low[at_zero] = high[at_zero] = 0.0
+        return cls(low, high, tally.counts)._joined()
+
+    def _joined(self) -> Shape:
+        """Equal ranges as one: the two zeros, or what was clipped."""
+        differs = (self.low[1:] != self.low[:-1]) | (self.high[1:] != self.high[:-1])
+        return self._cut(np.flatnonzero(differs) + 1)
+
+    def _cut(self, places: Ints) -> Shape:
+        if not len(self.counts):
+            return self
+        starts = np.append(0, places)
+        return Shape(self.low[starts], self.high[np.append(places - 1, -1)], np.add.reduceat(self.counts, starts))
+
+    @cached_property
+    def ranks(self) -> Ints:
+        """How many values come before each range, and then how many there are."""
+        return starts_of(self.counts)
+
+    @property
+    def total(self) -> int:
+        return int(self.ranks[-1])
+
+    @property
+    def exact(self) -> bool:
+        return bool((self.low == self.high).all())
+
+    @property
+    def middles(self) -> Floats:
+        return self.low + (self.high / 2 - self.low / 2)
+
+    def quantiles(self, levels: Sequence[float] | Floats) -> Estimate:
+        """NumPy's `linear`."""
+        if not self.total:
+            return Estimate(*np.full((3, len(levels)), np.nan))
+        place = np.asarray(levels) * (self.total - 1)
+        below, above, part = self._ranked(np.floor(place)), self._ranked(np.ceil(place)), place % 1
+        return Estimate(*np.where(below == above, below, below * (1 - part) + above * part))
+
+    def _ranked(self, ranks: Floats) -> Floats:
+        at = self.ranks.searchsorted(ranks, "right") - 1
+        low, high = self.low[at], self.high[at]
+        inside = low + (high / 2 - low / 2) * ((ranks - self.ranks[at] + 0.5) / self.counts[at] * 2)
+        low, high = np.where(ranks == self.total - 1, high, low), np.where(ranks == 0, low, high)
+        return np.array([inside.clip(low, high), low, high])
+
+    def below(self, x: Floats) -> Estimate:
+        """How many values are less than each of `x`."""
+        sure, maybe = self.high.searchsorted(x), self.low.searchsorted(x)
+        at = np.minimum(sure, len(self.counts) - 1)
+        with np.errstate(all="ignore"):
+            part = np.where(maybe > sure, (x - self.low[at]) / (self.high[at] - self.low[at]), 0.0)
+        return Estimate(self.ranks[sure] + part * self.counts[at], self.ranks[sure], self.ranks[maybe])
+
+    def outliers(self, reach: float = 1.5) -> Estimate:
+        """The share of values that lie more than `reach` interquartile ranges beyond the quartiles."""
+        if not self.total:
+            return Estimate(np.nan, np.nan, np.nan)
+        found, shares = self.quantiles([0.25, 0.75]), []
+        boxes = found.value, (found.least[0], found.most[1]), (found.most[0], found.least[1])
+        for side, (first, third) in enumerate(boxes):
+            with np.errstate(over="ignore"):
+                fences = first - reach * (third - first), np.nextafter(third + reach * (third - first), np.inf)
+            below = self.below(np.array(fences))
+            shares.append(min(1.0, (below[side][0] + self.total - below[-side][1]) / self.total))
+        return Estimate(*shares)
+
+    def mean_and_sd(self) -> tuple[float, float]:
+        gatherer = Spread().start(1)
+        gatherer.add(Segments.of(self.middles, np.ascontiguousarray(self.counts)))
+        found = gatherer.summary(1)
+        return float(found.mean[0]), float(found.sd[0])
+
+    def skew(self, mean: float, sd: float) -> Estimate:
+        if not sd > 0:
+            return Estimate(np.nan, np.nan, np.nan)
+        scores = ((x / 2 - mean / 2) / sd * 2 for x in (self.middles, self.low, self.high))
+        return Estimate(*((z * z * z * self.counts).sum() / self.total for z in scores))
+
+    def through(self, ops: Sequence[Op], inverse: bool = False) -> Shape:
+        """No op reverses order, so a range maps to a range. Those with an invalid end are dropped."""
+        low, high = (evaluate(ops, x, 0, np.empty_like(x), inverse).values for x in (self.low, self.high))
+        valid = ~np.isnan(low) & ~np.isnan(high)
+        return Shape(low[valid], high[valid], self.counts[valid])._joined()
+
+    def without_peak(self) -> Shape:
+        """With ties thinned, so that the other values have a say in the quantiles."""
+        return replace(self, counts=np.minimum(self.counts, max(1, (self.total - self.counts.max()) // 10)))
+
+    def as_stats(self) -> dict[str, Array]:
+        """A coarse copy for a model to keep. A range that holds many values stays by itself."""
+        at = self.ranks.searchsorted(KEPT_LEVELS * self.total, "right") - 1
+        places = np.union1d(at + 1, np.flatnonzero(self.counts * 40 > self.total))
+        coarse = self._cut(places[(places > 0) & (places < len(self.counts))])
+        return {
+            f"bin{number}.{name}": np.array([value], np.float64)
+            for number, row in enumerate(zip(coarse.low, coarse.high, coarse.counts, strict=True))
+            for name, value in zip(BIN, row, strict=True)
+        }
+
+    @classmethod
+    def from_stats(cls, stats: Mapping[str, Array]) -> Shape:
+        """Empty if the model kept none."""
+        names = ([f"bin{number}.{name}" for name in BIN] for number in count())
+        rows = [[stats[name][0] for name in row] for row in takewhile(lambda row: stats.keys() >= {*row}, names)]
+        low, high, counts = np.array(rows).reshape(-1, 3).T.copy()
+        return cls(low, high, counts.astype(np.int64))

@@ -1,0 +1,122 @@
+"""A chain for each column: candidates are tried on its summary, and the simplest that fits well is taken."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from dnorm.errors import DataError, some_of
+from dnorm.model.describe import counted
+from dnorm.model.ops import Clip
+from dnorm.model.values import no_spread
+from dnorm.recipe.parse import parse_chain
+from dnorm.recipe.select import IDENTIFIER
+from dnorm.report.result import number, percent
+from dnorm.report.shape import Shape
+
+if TYPE_CHECKING:
+    from dnorm.report.profile import ColumnProfile
+
+# What a chain must gain in misfit to be worth its complexity, or the values that it changes for good.
+CURVE, SIGNED_CURVE, CLIPPING, ROBUST = 0.11, 0.35, 0.13, 0.32
+CLOSE = 0.2
+FAR = 3.0
+"""Interquartile ranges beyond the quartiles. A bell shape has almost nothing out there."""
+
+
+class Suggestion(NamedTuple):
+    chain: str | None
+    """None to leave the column alone."""
+    reason: str
+
+
+def suggest(column: ColumnProfile) -> Suggestion:
+    if why := _why_nothing(column):
+        return Suggestion(None, why)
+    return min(_candidates(column), key=lambda scored: scored[0])[1]
+
+
+def _why_nothing(column: ColumnProfile) -> str | None:
+    field, shape = column.field, column.shape
+    count, low, high, sd = (column.figures[name] for name in ("count", "min", "max", "sd"))
+    whole = field.number == "integer"
+    if whole and IDENTIFIER.search(field.name):
+        return "an identifier, by its name"
+    if not count:
+        return "no finite values"
+    if (whole or field.type.startswith("decimal")) and max(high, -low) > 2**52:
+        return "numbers too long for float64 to tell apart, such as keys or timestamps"
+    if no_spread(np.array(low), np.array(high)):
+        return f"constant at {number(low)}"
+    if shape.exact and len(shape.counts) == 2 and {low, high} <= {-1, 0, 1, 2}:
+        return f"a flag: only {number(low)} and {number(high)}"
+    if whole and count >= 50 and high - low + 1 == count and math.isclose(sd, math.sqrt((count**2 - 1) / 12)):
+        return f"an identifier: it counts from {number(int(low))} to {number(int(high))}"
+    return None
+
+
+def _candidates(column: ColumnProfile) -> Iterator[tuple[float, Suggestion]]:
+    """Only chains whose domain holds every profiled value."""
+    shape, figures = column.shape, column.figures
+    low, skew = figures["min"], figures["skew"]
+    span = f"from {number(low)} to {number(figures['max'])}"
+    misfit = _misfit(shape, even=True)
+    yield (
+        misfit,
+        Suggestion("minmax", f"bounded and {'with no tails' if misfit > CLOSE else 'spread evenly'}, {span}"),
+    )
+    misfit = _misfit(shape)
+    how = "not a bell shape, but a log or clipping would gain little" if misfit > CLOSE else "close to a bell shape"
+    yield misfit, Suggestion("zscore", f"{how} (skew {skew:z.2f})")
+
+    curves = {"log": low > 0 and skew > 0, "log1p": low >= 0 and skew > 0, "symlog": low < 0}
+    for curve in (curve for curve, suits in curves.items() if suits):
+        bent = shape.through(parse_chain(curve)[0].solve())
+        cost = SIGNED_CURVE if curve == "symlog" else CURVE + 0.03 * (curve == "log1p")
+        why = f"a long tail, {span}: {curve} takes the skew from {skew:.1f} to {bent.skew(*bent.mean_and_sd()).value:z.1f}"
+        yield _misfit(bent) + cost, Suggestion(f"{curve} | zscore", why)
+
+    p1, p10, p90, p99 = shape.quantiles([0.01, 0.1, 0.9, 0.99]).value
+    if figures["p25"] < figures["p75"] and (far := shape.outliers(FAR).value):
+        clipped, why = shape.through([Clip(p1, p99)]), f"{percent(far)} of the values are far outliers"
+        for even, scaling in ((False, "zscore"), (True, "minmax")):
+            reason = f"{why}, so it is clipped to about {number(p1)} and {number(p99)}"
+            yield _misfit(clipped, even) + CLIPPING, Suggestion(f"winsorize(0.01, 0.99) | {scaling}", reason)
+        bulk = (shape.high >= p10) & (shape.low <= p90)
+        yield _misfit(shape, within=bulk) + ROBUST, Suggestion("robust", f"{why}, which do not move the quartiles")
+
+
+def _misfit(shape: Shape, even: bool = False, within: np.ndarray | slice = slice(None)) -> float:
+    """How far the values are from a straight line on a normal (or uniform) probability plot: from 0 to 1."""
+    from scipy.special import ndtri
+
+    levels = (shape.ranks[:-1] + shape.counts / 2) / shape.total
+    x, ideal, weights = shape.middles[within], (levels if even else ndtri(levels))[within], shape.counts[within]
+    if len(x) < 2:
+        return math.inf
+    x = x / 2 - x[len(x) // 2] / 2
+    with np.errstate(all="ignore"):
+        (own, shared), (_, other) = np.cov(x / np.abs(x).max(), ideal, aweights=weights, ddof=0)
+        fit = shared * shared / (own * other)
+    return math.sqrt(max(0.0, 1 - fit)) if fit > 0 else math.inf
+
+
+def recipe_text(suggestions: Mapping[str, Suggestion], rows: int, infinite: bool) -> str:
+    import tomli_w
+
+    left = [f"{name!r}: {one.reason}" for name, one in suggestions.items() if not one.chain]
+    if len(left) == len(suggestions):
+        raise DataError(f"There is no recipe to suggest, as no column needs scaling ({some_of(left, spell=str)}).")
+    lines = [
+        f"# Suggested by dnorm profile from {counted(rows, 'row')}. Use it with: dnorm run SRC DST --recipe FILE",
+        "",
+    ]
+    lines += ["# Some values are infinite. They become missing.", 'invalid = "missing"', ""] * infinite
+    lines.append("[columns]")
+    for name, (chain, reason) in suggestions.items():
+        lines += [f"# {reason}", tomli_w.dumps({name: chain})] if chain else []
+    lines += ["# Left alone", *(f"# {line}" for line in left), ""] if left else []
+    return "\n".join(lines)

@@ -1,0 +1,117 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import dnorm
+from dnorm.cli import invoke
+from tests.report.example import trips
+from tests.report.test_shape import KINDS
+
+
+def draw(seed, rows, groups=5):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({name: kind(rng, rows) for name, kind in KINDS.items()})
+    return frame.mask(rng.random(frame.shape) < 0.05).assign(key=rng.integers(0, groups, rows))
+
+
+@pytest.mark.parametrize(("fit_rows", "rows"), [(60, 5000), (5000, 30), (1000, 1000), (30_000, 30_000)])
+@pytest.mark.parametrize(
+    ("recipe", "options"),
+    [("quantile", {"exclude": "key"}), ("zscore", {"by": "key"}), ("robust", {"rank_error": 0.05})],
+)
+def test_fresh_data_is_not_drift(fit_rows, rows, recipe, options):
+    for seed in range(3):
+        found = dnorm.drift(dnorm.fit(draw(seed, fit_rows), recipe, **options), draw(100 + seed, rows))
+        assert not found.drifted, found
+
+
+@pytest.mark.parametrize(
+    ("change", "drifted"),
+    [
+        (lambda x: x + 7.5, ["shift"]),
+        (lambda x: (x - 140) * 0.7 + 140, ["spread"]),
+        (lambda x: x.mask(x.index % 10 == 0), ["missing"]),
+        (lambda x: x.mask(x.index % 50 == 0, np.inf), ["outside"]),
+        (lambda x: x * np.nan, ["missing"]),
+    ],
+)
+def test_each_kind_is_found_and_measured(change, drifted, passes):
+    old, new = trips(), trips(seed=1)
+    model, new["minutes"] = dnorm.fit(old), change(new.minutes)
+    found, x = dnorm.drift(model, new), new.minutes[np.isfinite(new.minutes)]
+    assert passes == ["Scan 1", "Scan"]
+    assert {name: one.drifted for name, one in found.columns.items() if one.drifted} == {"minutes": drifted}
+    mean, sd = old.minutes.mean(), old.minutes.std(ddof=0)
+    truth = {"shift": (x.mean() - mean) / sd, "spread": x.std(ddof=0) / sd, "missing": new.minutes.isna().mean()}
+    truth |= {"outside": (~new.minutes.dropna().between(old.minutes.min(), old.minutes.max())).mean()}
+    assert found.columns["minutes"].figures == pytest.approx(truth | {"distance": np.nan}, nan_ok=True)
+    assert "Drift: 1 of 4 columns" in found.to_html()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["fit", "src", "-o", "m.json", "--report", "r.html"],
+        ["run", "src", "out", "--model", "m.json", "--report", "r.html"],
+        ["fit", "src", "-o", "m.json", "-m", "quantile"],
+    ],
+)
+def test_a_new_shape_with_the_same_moments_shows_in_the_distance(table, as_json, command):
+    assert invoke(command) == 0
+    new = trips(seed=1)
+    new.to_parquet("same.parquet")
+    assert not as_json("drift", "m.json", "same.parquet")["drifted"]
+    new["minutes"] = np.where(new.minutes > 140, 165.0, 115.0)
+    new.to_parquet("new.parquet")
+    found = as_json("drift", "m.json", "new.parquet", "--report", "d.html", status=3)["columns"]["minutes"]
+    assert found["drifted"] == ["distance"]
+    assert 0 <= stats.ks_2samp(table.minutes, new.minutes).statistic - found["distance"] + 0.001 < 0.03
+    assert invoke(["drift", "m.json", "new.parquet", "--max-distance", "0.5"]) == 0
+    assert "Drift" in Path("d.html").read_text("utf-8")
+
+
+def test_a_constant_that_moves_and_a_column_that_fills():
+    model = dnorm.fit(pd.DataFrame({"same": [1.0] * 99, "moved": 1.0, "filled": np.nan, "empty": np.nan}))
+    found = dnorm.drift(model, pd.DataFrame({"same": [1.0] * 99, "moved": 2.0, "filled": 1.0, "empty": np.nan}))
+    assert [name for name, one in found.columns.items() if one.drifted] == ["moved", "filled"]
+
+
+@pytest.mark.parametrize("unseen", ["error", "global"])
+def test_groups(unseen):
+    def apart(seed):
+        frame = trips(seed=seed)
+        return frame.assign(minutes=frame.minutes + 500 * (frame.store == "a"))
+
+    model, new = dnorm.fit(apart(0), by="store", unseen=unseen), apart(1)
+    assert not dnorm.drift(model, new[new.store == "a"]).drifted
+    opposed = new.assign(minutes=new.minutes + 20 * (new.store == "b") - 20 * (new.store == "c"))
+    assert dnorm.drift(model, opposed).columns["minutes"].groups == [("b",), ("c",)]
+    new.loc[0, "store"] = "z"
+    found = dnorm.drift(model, new)
+    assert (found.drifted, found.unseen_groups, found.unseen_share) == (True, [("z",)], 1 / len(new))
+    assert not dnorm.drift(model, new, max_unseen=0.01).drifted
+    assert dnorm.drift(model, new.assign(store="y")).verdict == "Drift: 1 unseen group"
+
+
+def test_rare_groups_that_the_fit_foretells_are_not_drift():
+    found = dnorm.drift(dnorm.fit(draw(0, 5000, 3000), by="key"), draw(1, 5000, 3000))
+    assert found.unseen_groups and not found.drifted
+
+
+def test_any_model_works(table):
+    found = dnorm.drift(dnorm.fit(table, {"fare": "log1p"}), "src", report="d.html")
+    assert not found.drifted and "Not compared" in found.notes[0]
+    model = dnorm.fit(table, suffix="_z", row_norm="l2")
+    assert not dnorm.drift(model, model.transform(table)).drifted
+
+
+def test_bad_input(table):
+    model = dnorm.fit(table)
+    with pytest.raises(dnorm.DataError, match="'fare'"):
+        dnorm.drift(model, table.drop(columns="fare"))
+    for limit in ({"max_spread": 0.5}, {"max_shift": -1}, {"max_missing": np.nan}, {"max_outside": "1"}):
+        with pytest.raises(dnorm.RecipeError, match=next(iter(limit))):
+            dnorm.drift(model, table, **limit)
