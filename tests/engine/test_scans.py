@@ -1,6 +1,7 @@
 """Real reads of a Dask collection: how many a fit takes, which a transform takes, and what if they differ."""
 
 import pickle
+import uuid
 from collections import Counter
 
 import dask
@@ -31,7 +32,8 @@ class Source:
             self.columns.update(frame.columns if columns is None else columns)
             return frame if columns is None else frame[columns]
 
-        read.__dask_tokenize__ = lambda token=np.random.default_rng().bytes(16): token
+        token = uuid.uuid4().hex  # or Dask would take two sources for one
+        read.__dask_tokenize__ = lambda: token
         divisions = [*range(0, PARTS * ROWS, ROWS), PARTS * ROWS - 1]
         return dd.from_map(read, range(PARTS), meta=part(0)[:0], divisions=divisions, enforce_metadata=False)
 

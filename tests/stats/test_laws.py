@@ -82,8 +82,8 @@ def of_group(summary, group):
     return (summary[group],)
 
 
-def assert_same(one, other, pairs=tuple(zip(ALL, ALL, strict=True))):
-    for mine, theirs in pairs:
+def assert_same(one, other, pairs=None):
+    for mine, theirs in pairs or zip(ALL, ALL, strict=True):
         a, b = of_group(one, mine), of_group(other, theirs)
         if isinstance(a, Moments):
             assert_allclose(a.mean, b.mean, rtol=1e-15, atol=1e-13 * np.nan_to_num(a.sd))
