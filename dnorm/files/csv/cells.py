@@ -95,7 +95,7 @@ class _Lexed:
         return any(self.flags & 16 << kind for kind in kinds)
 
     def numbers(self, options: CsvOptions) -> pa.Array:
-        valid = _bits(self.kinds != BLANK) if self.has(BLANK) else None
+        valid = _booleans(self.kinds != BLANK).buffers()[1] if self.has(BLANK) else None
         if self.flags & INEXACT:
             text = _plain(self.text, self.decimal) if self.flags & RESPELT else self.text
             text = translate(text, b",", b".") if self.decimal == "," else text
@@ -132,15 +132,16 @@ def _lex(text: pa.Array, decimal: str, options: CsvOptions) -> _Lexed:
     if not bytes_of(text).isascii():
         text = pc.replace_substring_regex(pc.utf8_trim(text, _SPACES + "\t"), "^\u2212([^-])", r"-\1")
         found = _lex_once(text, decimal, options)
-    odd = pa.Array.from_buffers(pa.bool_(), len(text), [None, _bits(found.kinds == ODD)])
-    fits = pc.match_substring_regex(pc.ascii_trim(text, " \t"), number_pattern(decimal, options.thousands))
-    if (grouped := pc.and_(odd, fits)).true_count:
-        found = _lex_once(pc.if_else(grouped, _plain(text, decimal), text), decimal, options)
+    odd = _booleans(found.kinds == ODD)
+    cells = pc.ascii_trim(text.filter(odd), " \t")
+    if (fits := pc.match_substring_regex(cells, number_pattern(decimal, options.thousands))).true_count:
+        text = pc.replace_with_mask(text, odd, pc.if_else(fits, _plain(cells, decimal), cells))
+        found = _lex_once(text, decimal, options)
     return replace(found, flags=found.flags | RESPELT)
 
 
-def _bits(mask: NDArray[np.bool_]) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(mask, bitorder="little"))
+def _booleans(mask: NDArray[np.bool_]) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(mask), [None, pa.py_buffer(np.packbits(mask, bitorder="little"))])
 
 
 def to_numbers(text: pa.Array, decimal: str, options: CsvOptions) -> pa.Array | None:

@@ -16,6 +16,8 @@ FRACTION, ZEROS, INEXACT, RESPELT = 1, 2, 4, 8
 """Flags: not all integers; 007; a value that takes more than one rounding; a space, + or separator to drop."""
 SPACE, TAB, PLUS, MINUS, POINT, COMMA, ZERO, LOWER_E, APOSTROPHE = b" \t+-.,0e'"
 POWERS = np.array([float(10**power) for power in range(23)])
+U = np.uint64
+EACH = U(0x0101010101010101)
 
 
 @helper()
@@ -24,6 +26,27 @@ def _digits(data: Bytes, at: int, stop: int, value: int) -> tuple[int, int]:
         value = (value & (2**58 - 1)) * 10 + (data[at] - ZERO)  # So large a value is not used, but must not overflow.
         at += 1
     return at, value
+
+
+@helper()
+def _short(data: Bytes, start: int, size: int, decimal: int) -> tuple[int, int]:
+    """Up to 8 bytes of digits and one mark, read as one word, since loops of uneven length defeat the processor.
+
+    Gives the digits as an integer, or -1 for anything else; and the places after the mark, or -1 for no mark.
+    """
+    word = U(0)
+    for index in range(8):
+        word |= U(data[start + index]) << U(8 * index)
+    word = (word ^ EACH * U(ZERO)) << U(64 - 8 * size)
+    mark = ((word + EACH * U(0x76)) | word) >> U(7) & EACH  # A 1 in each byte that is no digit.
+    fits = (mark & (mark - U(1)) == 0) & (word & mark * U(255) == mark * U(decimal ^ ZERO))
+    before = mark - U(mark != 0)
+    word = word & ~(before | mark * U(255)) | (word & before) << U(8)
+    word = (word * U(10) + (word >> U(8))) & U(0x00FF00FF00FF00FF)
+    word = (word * U(100) + (word >> U(16))) & U(0x0000FFFF0000FFFF)
+    word = (word * U(10_000) + (word >> U(32))) & U(0xFFFFFFFF)
+    places = np.int64(mark * U(0x0706050403020100) >> U(56)) - (mark == 0)
+    return np.int64(word) if fits else -1, places  # type: ignore[return-value]
 
 
 @helper()
@@ -73,9 +96,21 @@ def lex(
     `grouping` says that the other mark may separate thousands. `ends` cuts `spellings`, and closes with -1;
     `lengths` has, for each first byte, a bit for each length; `meanings` are their values.
     """
-    flags = 0
+    flags, last = 0, offsets[count] - 9
     for row in range(count):
         start, stop = offsets[row], offsets[row + 1]
+        if start <= last:
+            negative = data[start] == MINUS
+            size = stop - start - negative
+            if 0 < size <= 8:
+                mantissa, places = _short(data, start + negative, size, decimal)
+                padded = (data[start + negative] == ZERO) & (size - places > 2)
+                if (mantissa >= negative) & (places != 0) & (not padded):
+                    either = (places == 3) & (4 < size) & (size < 8) & (mantissa >= 1000)
+                    kinds[row] = kind = WHOLE + (places > 0) * (MARKED - WHOLE) + either * (EITHER - MARKED)
+                    values[row] = mantissa * (1 - 2 * negative) / powers[max(places, 0)]
+                    flags |= 16 << kind | FRACTION * (places > 0)
+                    continue
         while start < stop and (data[start] == SPACE or data[start] == TAB):
             start, flags = start + 1, flags | RESPELT
         while start < stop and (data[stop - 1] == SPACE or data[stop - 1] == TAB):

@@ -25,8 +25,9 @@ def meaning(cell, mark):
 
 
 @settings(max_examples=600)
-@given(st.lists(CELLS, min_size=1, max_size=3))
-def test_cells_mean_what_the_pattern_and_python_say(cells):
+@given(st.lists(CELLS, min_size=1, max_size=3), st.booleans())
+def test_cells_mean_what_the_pattern_and_python_say(cells, padded):
+    cells = [*cells, *["1"] * 9 * padded]  # The last few bytes take the kernel's general path.
     text = pa.array(cells)
     tallies, _, _ = examine(text, 0, ".,", CsvOptions())
     for mark in ".,":
@@ -51,3 +52,12 @@ def test_numbers_are_correctly_rounded(digits, spread):
 def test_integers_are_exact_to_the_ends_of_int64():
     values = [-(2**63), 2**63 - 1, 2**53 + 1, 10**15 - 1]
     assert to_numbers(pa.array(map(str, values)), ".", CsvOptions()).to_pylist() == values
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_short_cells_read_the_same_on_both_paths_of_the_kernel(mark):
+    rng = np.random.default_rng(0)
+    for size in rng.integers(1, 10, 1500):
+        cell = "".join(rng.choice([*f"00123456789{mark}{mark}-"], size))
+        general, short = (examine(pa.array([cell, " " * gap]), 0, ".,", CsvOptions()) for gap in (1, 9))
+        assert (general[0], general[1][0]) == (short[0], short[1][0]), cell
