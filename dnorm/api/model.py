@@ -70,6 +70,7 @@ class Model:
     ) -> Model:
         """A new model, as if fitted on the old data and `data` together. The recipe's statistics must merge."""
         from dnorm.api.fitting import fit_source, opened
+        from dnorm.engine.fit import NoRows
         from dnorm.engine.update import merge_models, mergeable_plan
         from dnorm.recipe.select import check_fields
 
@@ -77,7 +78,10 @@ class Model:
         with opened(data, storage_options, csv, self._fitted.reading) as source:
             Transform(self._fitted).check([field.name for field in source.fields])
             check_fields(source.fields, [*self._fitted.columns], plan.options.by)
-            return Model(merge_models([self._fitted, fit_source(source, plan).fitted]))
+            try:
+                return Model(merge_models([self._fitted, fit_source(source, plan).fitted]))
+            except NoRows:
+                return self
 
     def save(self, path: Url, storage_options: Mapping[str, Any] | None = None) -> None:
         """Writes strict JSON to a path or URL, whole or not at all."""
@@ -108,6 +112,9 @@ def merge(models: Iterable[Model]) -> Model:
     """One model, as if fitted on the data of all. They must share a recipe whose statistics merge."""
     from dnorm.engine.update import merge_models
 
+    models = list(models)
+    if not all(isinstance(model, Model) for model in models):
+        raise ModelError("merge takes a list of models. Open saved ones with dnorm.load.")
     return Model(merge_models([model.fitted for model in models]))
 
 

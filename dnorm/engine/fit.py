@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -20,11 +20,15 @@ from dnorm.recipe.select import Field
 from dnorm.recipe.solve import Waiting, solve_column
 from dnorm.stats.checksum import Checksum
 from dnorm.stats.moments import Spread
-from dnorm.stats.rounding import LowBits, check_rounding
+from dnorm.stats.rounding import LowBits, check_rounding, kept_bits
 from dnorm.stats.summary import Ask, Budget, input_changed
 
 ROOM = 1 << 22
 """Entries in one scan's tallies, 16 bytes each, unless a memory limit says otherwise."""
+
+
+class NoRows(DataError):
+    pass
 
 
 class Source(Protocol):
@@ -53,19 +57,17 @@ def fit(source: Source, plan: Plan, memory_limit: int | None = None, extra: Sequ
 
     plan = replace(plan, always_scan=plan.always_scan or bool(extra))
     whole = {field.name for field in source.fields if field.number == "integer" or field.type.startswith("decimal")}
-    riders = {name: [*extra, *[Ask((), LowBits())] * (name in whole)] for name in plan.columns}
-    found = solve(read, plan, memory_limit, riders)
-    for name in (name for name in found.extra if name in whole):
-        check_rounding(name, found.fitted.columns[name], found.extra[name][-1])
-    return replace(found, extra={name: answers[: len(extra)] for name, answers in found.extra.items()})
+    return solve(read, plan, memory_limit, whole, extra)
 
 
 def solve(
     read: Callable[[Scan, int], Gathered],
     plan: Plan,
     memory_limit: int | None,
-    riders: Mapping[str, Sequence[Ask]],
+    whole: Collection[str],
+    extra: Sequence[Ask] = (),
 ) -> Fit:
+    """The `whole` columns hold integers, which may have been rounded on their way in."""
     options, plans = plan.options, plan.columns
     tallies = sum(not isinstance(job.statistic, Spread) for column in plans.values() for job in column.jobs)
     budget = Budget((memory_limit // 256 if memory_limit else ROOM) // max(1, tallies), options.rank_error)
@@ -78,13 +80,14 @@ def solve(
     sums: dict[str, Any] = {}
     extras: dict[str, Sequence[Any]] = {}
     kept: dict[str, list[Any]] = {}
+    bits: dict[str, dict[str, Any]] = {}
     while waiting:
         number += 1
         first = number == 1
         asks = {
             name: [
                 *own,
-                *(riders.get(name, ()) if first else ()),
+                *([*extra, *[Ask((), LowBits())] * (name in whole)] if first else ()),
                 *[Ask((), Checksum())] * (plans[name].scans > 1),
             ]
             for name, (_, own) in waiting.items()
@@ -93,7 +96,7 @@ def solve(
         if first:
             groups, rows = GroupTable(found.keys), found.rows
             if not rows.any():
-                raise DataError("The input has no rows, so there is nothing to fit.")
+                raise NoRows("The input has no rows, so there is nothing to fit.")
         elif not np.array_equal(rows, found.rows):
             raise input_changed(f"it had {rows.sum():,} rows and now has {found.rows.sum():,}")
         for name, (rounds, own) in list(waiting.items()):
@@ -105,14 +108,17 @@ def solve(
             else:
                 kept[name] = answers[1 : len(own)]
             if first:
+                bits[name] = kept_bits(answers.pop()) if name in whole else {}
                 extras[name] = answers[len(own) :]
             waiting.resume(name, rounds, answers[: len(own)], columns)
-    done = {name: _finish(columns[name], rows, kept.get(name, ())) for name in plans}
+    done = {name: _finish(columns[name], rows, kept.get(name, ()), bits.get(name, {})) for name in plans}
+    for name, fitted in done.items():
+        check_rounding(name, fitted)
     return Fit(Fitted(done, groups, options, number), extras)
 
 
-def _finish(column: FittedColumn, rows: Any, summaries: Sequence[Any]) -> FittedColumn:
-    stats = dict(column.stats)
+def _finish(column: FittedColumn, rows: Any, summaries: Sequence[Any], bits: Mapping[str, Any]) -> FittedColumn:
+    stats = {**column.stats, **bits}
     if stats:
         stats["missing"] = rows - stats["count"] - stats["infinite"]
     return FittedColumn(column.steps, stats, [summary._asdict() for summary in summaries])

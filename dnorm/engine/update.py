@@ -14,10 +14,12 @@ from dnorm.engine.scan import Gathered, Scan
 from dnorm.errors import ModelError
 from dnorm.model.describe import group_rows
 from dnorm.model.fitted import Fitted, FittedColumn
+from dnorm.model.values import Floats
 from dnorm.recipe.parse import parse_chain
 from dnorm.recipe.plan import Plan
 from dnorm.recipe.select import Selection
 from dnorm.stats.moments import Moments, Spread
+from dnorm.stats.rounding import LowBits, restored_bits
 from dnorm.stats.sketch import Sketch
 from dnorm.stats.summary import Ask
 
@@ -55,7 +57,8 @@ def merge_models(models: Sequence[Fitted]) -> Fitted:
     def read(scan: Scan, _: int) -> Gathered:
         return scans.merge(scan, *(_gathered(model, scan) for model in models))
 
-    return replace(solve(read, mergeable_plan(first), None, {}).fitted, reading=first.reading)
+    whole = {name for model in models for name, column in model.columns.items() if "bits_min" in column.stats}
+    return replace(solve(read, mergeable_plan(first), None, whole).fitted, reading=first.reading)
 
 
 def _gathered(model: Fitted, scan: Scan) -> Gathered:
@@ -69,11 +72,20 @@ def _gathered(model: Fitted, scan: Scan) -> Gathered:
 def _summaries(column: FittedColumn, asks: Sequence[Ask]) -> list[Any]:
     groups = len(column.stats["count"])
     found: list[Any] = [Moments(column.stats["count"], *(column.stats[name] for name in Moments._fields[1:]))]
-    for ask, saved in zip(asks[1:], column.summaries, strict=True):
+    bits = [restored_bits(column.stats)] if isinstance(asks[-1].probe, LowBits) else []
+    for ask, saved in zip(asks[1 : len(asks) - len(bits)], column.summaries, strict=True):
         if isinstance(ask.probe, Spread):
             found.append(Moments(**{name: values.reshape(groups) for name, values in saved.items()}))
         else:
-            counts = saved["counts"].astype(np.int64).reshape(len(saved["values"]))
-            starts, error = saved["starts"].reshape(groups + 1), saved["error"].reshape(groups)
-            found.append(Sketch(starts.astype(np.int64), saved["values"], counts, error.astype(np.int64)))
-    return found
+            found.append(_sketch(groups, **saved))
+    return found + bits
+
+
+def _sketch(groups: int, starts: Floats, values: Floats, counts: Floats, error: Floats) -> Sketch:
+    shaped = (
+        starts.shape == (groups + 1,) and error.shape == (groups,) and values.shape == counts.shape == (starts[-1],)
+    )
+    sizes = np.concatenate([np.diff(starts), counts - 1, error])
+    if not (shaped and starts[0] == 0 and np.isfinite(values).all() and ((sizes >= 0) & (sizes < 2**53)).all()):
+        raise ValueError("not a sketch")
+    return Sketch(starts.astype(np.int64), values, counts.astype(np.int64), error.astype(np.int64))

@@ -154,6 +154,8 @@ def _batches(slices: Sequence[Any], scan: Scan) -> Iterator[Batch]:
 def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     if one == other:
         return one
+    if pa.types.is_null(one) or pa.types.is_null(other):
+        return other if pa.types.is_null(one) else one
     kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (one, other)]
     numeric = all(field.number for field in arrow_fields(pa.schema(zip("ab", kinds, strict=True))))
     if numeric and any(map(pa.types.is_floating, kinds)) and not all(map(pa.types.is_floating, kinds)):

@@ -13,7 +13,7 @@ from dnorm.errors import DnormError, ModelError
 from dnorm.model.fitted import Fitted, FittedColumn, FittedStep
 from dnorm.model.groups import EVERYTHING, GroupTable
 from dnorm.model.interp import Interp
-from dnorm.model.ops import OPS, Affine, Op
+from dnorm.model.ops import OPS, Abs, Affine, Clip, Op
 from dnorm.model.options import Options
 from dnorm.model.values import Array
 
@@ -124,7 +124,11 @@ def _op(document: Mapping[str, Any], groups: int) -> Op:
         _require(values.ndim == 1 + (name == "knots") and len(values) in (1, groups), f"{name} has the wrong shape")
     if isinstance(op, Affine):
         _require(not ((op.scale <= 0) | np.isinf(op.scale)).any(), "a scale is not a positive number")
+    _require(not isinstance(op, Abs), "it has an op that no step makes")
+    if isinstance(op, Clip):
+        _require(not (op.low > op.high).any(), "a clip's bounds are the wrong way round")
     if isinstance(op, Interp):
+        _require(not (op.knots[:, 1:] < op.knots[:, :-1]).any(), "the knots are out of order")
         fits = (op.used >= 0) & (op.used <= op.knots.shape[1])
         _require(bool(op.knots.size and fits.all()), "the number of knots is wrong")
     return op

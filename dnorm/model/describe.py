@@ -92,7 +92,8 @@ def remarks(fitted: Fitted) -> list[str]:
     for name, column in fitted.columns.items():
         if column.stats:
             constant = no_spread(column.stats["min"], column.stats["max"])
-            flat = np.any([own & (op.noise >= 0) for op in column.ops if isinstance(op, Snap)], axis=0) & ~constant
+            flat = np.any([own & (op.noise >= 0) for op in column.ops if isinstance(op, Snap)], axis=0)
+            flat = flat & ~constant & (column.stats["count"] > 0)
             for counts, mask in zip(found.values(), (column.stats["count"] == 0, constant, flat), strict=True):
                 counts |= {name: count} if (count := int((mask & own).sum())) else {}
     for what, counts in found.items():

@@ -32,7 +32,11 @@ def scalar(value: Any) -> Scalar:
     if value is None or type(value) in (str, int, bool):
         return value  # type: ignore[no-any-return]
     if isinstance(value, np.datetime64 | np.timedelta64):
-        return scalar(value.astype(f"{value.dtype.char}8[us]").item())
+        coarse = value.astype(f"{value.dtype.char}8[us]")
+        if np.isnat(value) or coarse == value:
+            return scalar(coarse.item())
+        fine = value.astype(f"{value.dtype.char}8[ns]")
+        return f"{fine.item()}ns" if isinstance(value, np.timedelta64) else str(fine).replace("T", " ")
     if isinstance(value, np.generic):
         return scalar(value.item())
     if (value == value) is not True:  # NaN, NaT, NA
@@ -47,8 +51,9 @@ def scalar(value: Any) -> Scalar:
         moment = value.astimezone(datetime.UTC) if value.tzinfo else value
         return moment.isoformat(" ").removesuffix(" 00:00:00")
     if isinstance(value, datetime.timedelta):
-        return f"{value.total_seconds()}s"
-    return value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
+        micro = (value.days * 86400 + value.seconds) * 10**6 + value.microseconds
+        return f"{1000 * micro + getattr(value, 'nanoseconds', 0)}ns"
+    return value.replace(b"\\", b"\\\\").decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def _spelling(key: Key) -> tuple[str | None, ...]:

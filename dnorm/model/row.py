@@ -35,14 +35,16 @@ class RowTransform:
             for names in alike.values()
         ]
 
-    def __call__(self, row: Mapping[str, Any]) -> dict[str, Any]:
+    def __call__(self, row: Mapping[Any, Any]) -> dict[Any, Any]:
         transform, options = self.transform, self.transform.fitted.options
         try:
             given = [row[name] for name in self.names]
             group = int(transform.find([tuple(scalar(row[key]) for key in options.by)])[0]) if options.by else 0
         except KeyError:
-            transform.check(row.keys())
-            raise
+            labels = {str(label): label for label in row}
+            transform.check(labels)
+            found = self({name: row[label] for name, label in labels.items()})
+            return {labels.get(name, name): value for name, value in found.items()}
         if options.suffix:
             transform.check(row.keys())
         x = np.array([v if type(v) is float else _number(n, v) for n, v in zip(self.names, given, strict=True)])

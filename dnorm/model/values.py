@@ -27,10 +27,10 @@ def to_floats(values: Array, missing: Mask | None = None, whole: Array | None = 
         floats = np.where(missing, np.nan, floats)
     if whole is None and values.dtype.kind in "iu" and values.itemsize == 8:
         whole = values
-    if whole is None or not (np.fmax.reduce(floats, initial=0) > 2**52 or np.fmin.reduce(floats, initial=0) < -(2**52)):
+    if whole is None or not (np.fmax.reduce(floats, initial=0) > 2**49 or np.fmin.reduce(floats, initial=0) < -(2**49)):
         return floats
     wide = floats.view(Wide)
-    wide.low_bits = np.where(np.isnan(floats), np.nan, whole & (2**52 - 1))
+    wide.low_bits = np.where(abs(floats) > 2**49, whole & (2**52 - 1), np.nan)
     return wide
 
 

@@ -35,6 +35,7 @@ class minmax(Step):
             valid = isinstance(pair, tuple | list) and len(pair) == 2 and all(map(is_number, pair))
             self.require(valid and pair[0] < pair[1], "bounds must be two numbers, the lower first")
             object.__setattr__(self, "bounds", tuple(map(float, pair)))
+            self.require(not no_spread(*np.array(pair, float)), "float64 cannot tell the bounds apart")
 
     def needs(self) -> tuple[Need, ...]:
         return () if self.bounds else (Extremes(),)

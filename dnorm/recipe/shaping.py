@@ -11,10 +11,9 @@ import numpy as np
 
 from dnorm.model.interp import Interp
 from dnorm.model.ops import Affine, Clip, Log, Log1p, Op, Probit, Sigmoid, Symlog, Tanh
-from dnorm.model.values import Floats
 from dnorm.recipe.step import Need, Step
 from dnorm.stats.moments import Moments, Spread
-from dnorm.stats.power import Lambda
+from dnorm.stats.power import Estimate, Lambda
 from dnorm.stats.ranks import Neighbours, Quantiles
 
 MAX_KNOTS = 10_000
@@ -138,8 +137,10 @@ class quantile(Step):
 
     def solve(self, quantiles: Neighbours) -> tuple[Op, ...]:
         used = np.minimum(quantiles.rows, self.knots)
-        ranks = Interp(np.maximum.accumulate(quantiles.interpolated()[:, : max(1, used.max())], axis=1), used)
-        return (ranks, Probit()) if self.output == "normal" else (ranks,)
+        knots = np.maximum.accumulate(quantiles.interpolated()[:, : max(1, used.max())], axis=1)
+        too_wide = np.isinf(knots[:, -1] - knots[:, 0]).any()
+        ops = (Affine(0.0, 2.0), Interp(knots / 2, used)) if too_wide else (Interp(knots, used),)
+        return (*ops, Probit()) if self.output == "normal" else ops
 
 
 @dataclass(frozen=True, repr=False)
@@ -156,8 +157,8 @@ class boxcox(Step):
     def needs(self) -> tuple[Need, ...]:
         return (self.family,) if self.lmbda is None else ()
 
-    def solve(self, fitted: Floats | None = None) -> tuple[Op, ...]:
-        return self.family.ops(np.array([self.lmbda]) if fitted is None else fitted)
+    def solve(self, fitted: Estimate | None = None) -> tuple[Op, ...]:
+        return self.family.ops(np.array([self.lmbda]) if fitted is None else fitted.lmbda)
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,14 +7,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dnorm.errors import DataError
 from dnorm.model.apply import evaluate, invalid_value
 from dnorm.model.fitted import FittedColumn, FittedStep
-from dnorm.model.ops import Op, push
-from dnorm.model.values import Array, Ints
+from dnorm.model.ops import Op, Snap, push
+from dnorm.model.values import Array, Ints, no_spread
 from dnorm.recipe.plan import INPUT, ChainPlan, Job
-from dnorm.recipe.step import Extremes, Need
+from dnorm.recipe.step import Extremes, Need, Step
 from dnorm.stats.moments import Moments
-from dnorm.stats.ranks import Neighbours, Quantiles
+from dnorm.stats.ranks import Quantiles
 from dnorm.stats.summary import Ask, Budget, Rounds
 
 K = TypeVar("K")
@@ -44,9 +45,12 @@ def solve_column(name: str, plan: ChainPlan, budget: Budget, strict: bool) -> Ro
         for step, jobs in zip(plan.steps[len(solved) :], plan.meets[len(solved) :], strict=True):
             if not all(job in results for job in jobs):
                 break
-            pairs = zip(step.needs(), jobs, strict=True)
+            answers = [
+                _answer(name, need, job, results[job], ops(job.after))
+                for need, job in zip(step.needs(), jobs, strict=True)
+            ]
             with np.errstate(all="ignore"):
-                made = step.solve(*(_answer(need, job, results[job], ops(job.after)) for need, job in pairs))
+                made = _solve_later(step, answers, ops(0), results[INPUT]) if solved and jobs else step.solve(*answers)
             solved.append(FittedStep(repr(step), made))
             if strict and INPUT in results:
                 _check_domain(name, ops(0), results[INPUT])
@@ -55,17 +59,39 @@ def solve_column(name: str, plan: ChainPlan, budget: Budget, strict: bool) -> Ro
                 waiting.resume(job, job.statistic.rounds(ops(0, job.after), budget), None, results)
         if not waiting:
             return FittedColumn(tuple(solved), _stats(results))
-        answers = iter((yield [ask for _, asks in waiting.values() for ask in asks]))
+        found = iter((yield [ask for _, asks in waiting.values() for ask in asks]))
         for job, (rounds, asks) in list(waiting.items()):
-            waiting.resume(job, rounds, [next(answers) for _ in asks], results)
-        del answers
+            waiting.resume(job, rounds, [next(found) for _ in asks], results)
+        del found
         if strict:
             _check_domain(name, ops(0), results[INPUT])
 
 
-def _answer(need: Need, job: Job, found: Any, between: tuple[Op, ...]) -> Any:
+def _solve_later(step: Step, answers: list[Any], before: tuple[Op, ...], seen: Moments) -> tuple[Op, ...]:
+    """A constant stays one behind other steps, though log(1) and log(1 + 1 ulp) no longer look it."""
+    constant = no_spread(seen.min, seen.max) & (seen.min < seen.max)
+    if not constant.any():
+        return step.solve(*answers)
+    flattened = [
+        found._replace(max=np.where(constant, found.min, found.max)) if isinstance(found, Moments)
+        else (found[0], np.where(constant, *found)) if isinstance(need, Extremes)
+        else found
+        for need, found in zip(step.needs(), answers, strict=True)
+    ]  # fmt: skip
+    made = list(step.solve(*flattened))
+    for number, op in enumerate(made):
+        if isinstance(op, Snap):
+            ends = [push([*before, *made[:number]], end, np.arange(len(end))) for end in (seen.min, seen.max)]
+            made[number] = Snap(np.where(constant, np.abs(ends).max(axis=0), op.noise))
+    return tuple(made)
+
+
+def _answer(name: str, need: Need, job: Job, found: Any, between: tuple[Op, ...]) -> Any:
     if isinstance(need, Extremes):
-        return tuple(push(between, end, np.arange(len(end))) for end in (found.min, found.max))
+        ends = tuple(push(between, end, np.arange(len(end))) for end in (found.min, found.max))
+        if np.isinf(ends).any():
+            raise DataError(f"Column {name!r} overflows float64 part of the way through its chain. Clip it first.")
+        return ends
     if isinstance(need, Quantiles) and isinstance(job.statistic, Quantiles):
         return job.statistic.pick(found, need).through(between)
     return found
@@ -83,7 +109,7 @@ def _stats(results: Mapping[Job, Any]) -> dict[str, Array]:
     if INPUT not in results:
         return {}
     seen: Moments = results[INPUT]
-    valid: Ints = np.min([found.rows for found in results.values() if isinstance(found, Moments | Neighbours)], axis=0)
+    valid: Ints = np.min([found.rows for found in results.values() if hasattr(found, "rows")], axis=0)
     stats = {"count": seen.rows, "infinite": seen.infinite, "invalid": seen.infinite + seen.rows - valid}
     stats |= {name: getattr(seen, name) for name in ("min", "max", "mean", "residual", "sd")}
     for (after, statistic), found in results.items():

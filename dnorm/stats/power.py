@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +22,13 @@ from dnorm.stats.tally import Count, Tally
 OVERFLOW = 330.0
 """The greatest exponent: its result can still be squared."""
 COLLAPSE = 18.0
-"""The least exponent, negated: results still differ from their limit in half of their digits."""
+"""The least exponent, negated: results keep half of their digits across the column's range."""
 GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class Estimate(NamedTuple):
+    rows: Floats
+    lmbda: Floats
 
 
 @dataclass(frozen=True)
@@ -40,13 +46,13 @@ class Lambda:
     def scans(self, budget: Budget) -> int:
         return 2
 
-    def rounds(self, view: tuple[Op, ...], budget: Budget) -> Rounds[Floats]:
+    def rounds(self, view: tuple[Op, ...], budget: Budget) -> Rounds[Estimate]:
         view = (*view, self.logarithm)
         logs, tally = yield [Ask(view, Spread()), Ask(view, Count(budget.room, 128, FIRST_CAP))]
         likelihood = _Likelihood(logs, self.signed)
         low, high = likelihood.bounds()
         lmbda = likelihood.optimum(tally, low, high)
-        step = np.divide(1e-4, logs.sd, out=np.ones_like(low), where=logs.sd > 0)
+        step = np.divide(1e-4, logs.sd, out=np.ones_like(low), where=logs.sd > 1e-300)
         unsure = tally.shift > 0
         for _ in range(2):
             if unsure.any():
@@ -57,7 +63,8 @@ class Lambda:
                 move = np.divide(left - right, 2 * curvature, out=np.zeros_like(low), where=unsure & (curvature > 0))
                 moved = (lmbda + move * step).clip(low, high)
                 lmbda, unsure = moved, abs(moved - lmbda) > 4 * step
-        return np.where(logs.rows == 0, np.nan, np.where(no_spread(logs.min, logs.max), 1.0, lmbda))
+        lmbda = np.where(no_spread(logs.min, logs.max), 1.0, lmbda)
+        return Estimate(logs.rows, np.where(logs.rows == 0, np.nan, lmbda))
 
 
 class _Likelihood:
@@ -85,8 +92,9 @@ class _Likelihood:
         least, greatest, mean = self.logs.min, self.logs.max, self.logs.mean
         with np.errstate(all="ignore"):
             reach = OVERFLOW / np.maximum(greatest - least, np.maximum(abs(least), abs(greatest)))
-            high = np.where(mean < 0, np.minimum(reach, COLLAPSE / -mean), reach)
-            low = np.where(mean > 0, np.maximum(-reach, COLLAPSE / -mean), -reach)
+            collapse = (COLLAPSE + np.log(greatest - least)).clip(0, COLLAPSE) / -mean
+            high = np.where(mean < 0, np.minimum(reach, collapse), reach)
+            low = np.where(mean > 0, np.maximum(-reach, collapse), -reach)
             low = np.where(self.bend, np.maximum(-reach, np.minimum(1, 2 + OVERFLOW / least)), low)
             high = np.where(self.bend, np.minimum(2 + reach, np.maximum(1, OVERFLOW / greatest)), high)
         low, high = (np.nan_to_num(bound, posinf=0, neginf=0) + self.offset for bound in (low, high))

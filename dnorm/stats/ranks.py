@@ -32,8 +32,9 @@ class Neighbours(NamedTuple):
     fraction: Floats
 
     def through(self, ops: Sequence[Op]) -> Neighbours:
-        groups = np.broadcast_to(np.arange(len(self.rows))[:, None], self.below.shape)
-        return self._replace(below=push(ops, self.below, groups), above=push(ops, self.above, groups))
+        groups = np.arange(len(self.rows)).repeat(self.below.shape[1])
+        below, above = (push(ops, side.ravel(), groups).reshape(side.shape) for side in (self.below, self.above))
+        return self._replace(below=below, above=above)
 
     def interpolated(self) -> Floats:
         """NumPy's `linear`, to the bit."""

@@ -43,34 +43,51 @@ class _Pile:
     rank_error: float
     pieces: list[tuple[Floats, Ints]] = field(default_factory=list)
     size: int = 0
+    settled: int = 0
     error: int = 0
 
     def add(self, values: Floats, counts: Ints, error: int = 0) -> None:
         self.pieces.append((values, counts))
         self.size, self.error = self.size + len(values), self.error + error
-        if self.size > 2 * DOUBLINGS / self.rank_error:
+        if self.size > 2 * max(self.settled, DOUBLINGS / self.rank_error):
             self.settle()
 
     def settle(self) -> tuple[Floats, Ints]:
         values = np.concatenate([np.empty(0), *(piece[0] for piece in self.pieces)])
         counts = np.concatenate([UNWEIGHTED, *(piece[1] for piece in self.pieces)])
         order = values.argsort(kind="stable")  # which merges sorted pieces in linear time
-        values, counts, self.error = _thinned(values[order], counts[order], self.error, self.rank_error)
-        self.pieces, self.size = [(values, counts)], len(values)
+        values, counts = values[order], counts[order]
+        while len(values) > DOUBLINGS / self.rank_error / 2:
+            spare = _cheapest(counts)
+            if self.error + spare > _allowance(int(counts.sum()), self.rank_error):
+                break
+            # Heavier entries are left alone, so a small update does not pay for thinning all that came before.
+            light = counts < 2 * spare
+            kept, weights = _thinned(values[light], counts[light], spare)
+            values, counts = np.concatenate([values[~light], kept]), np.concatenate([counts[~light], weights])
+            order = values.argsort(kind="stable")
+            values, counts, self.error = values[order], counts[order], self.error + spare
+        self.pieces, self.size, self.settled = [(values, counts)], len(values), len(values)
         return values, counts
 
 
-def _thinned(values: Floats, counts: Ints | None, error: int, rank_error: float) -> tuple[Floats, Ints, int]:
+def _allowance(rows: int, rank_error: float) -> int:
+    return int(rows * rank_error * min(1.0, math.log2(max(1.0, rows * rank_error)) / DOUBLINGS))
+
+
+def _cheapest(counts: Ints) -> int:
+    """The least power of two for `spare` that removes a quarter of the entries."""
+    classes = np.frexp(counts)[1] - 1
+    entries, rows = (np.cumsum(np.bincount(classes, weights, 64)) for weights in (None, counts))
+    return 1 << int(np.argmax(entries - rows / (2 * 2.0 ** np.arange(64) + 1) >= len(counts) / 4))
+
+
+def _thinned(values: Floats, counts: Ints | None, spare: int) -> tuple[Floats, Ints]:
     """Lets the middle row of every `2 * spare + 1` stand for them all, and keeps both extremes."""
-    if len(values) > DOUBLINGS / rank_error / 2:
-        rows = len(values) if counts is None else int(counts.sum())
-        spare = int(rows * rank_error * min(1.0, math.log2(rows * rank_error) / DOUBLINGS)) - error
-        if rows < len(values) * (2 * spare + 1):
-            cuts = np.concatenate([[0], np.arange(1, rows - 1, 2 * spare + 1), [rows - 1, rows]])
-            middles = (cuts[:-1] + cuts[1:] - 1) // 2
-            kept = middles if counts is None else np.cumsum(counts).searchsorted(middles, "right")
-            return values[kept], np.diff(cuts), error + spare
-    return values, np.ones(len(values), np.int64) if counts is None else counts, error
+    rows = len(values) if counts is None else int(counts.sum())
+    cuts = np.concatenate([[0], np.arange(1, rows - 1, 2 * spare + 1), [rows - 1, rows]])
+    middles = (cuts[:-1] + cuts[1:] - 1) // 2
+    return values[middles if counts is None else np.cumsum(counts).searchsorted(middles, "right")], np.diff(cuts)
 
 
 @dataclass(frozen=True)
@@ -86,7 +103,9 @@ class SketchGatherer:
                 self.piles[group].add(kept, weights[start:stop][finite])
             else:
                 kept.sort()
-                self.piles[group].add(*_thinned(kept, None, 0, self.piles[group].rank_error))
+                spare = _allowance(len(kept), self.piles[group].rank_error) // 2
+                thinned = _thinned(kept, None, spare) if spare else (kept, np.ones(len(kept), np.int64))
+                self.piles[group].add(*thinned, spare)
 
     def absorb(self, summary: Sketch, groups: Ints) -> None:
         for i, group in enumerate(groups.tolist()):

@@ -44,6 +44,8 @@ def arrow_fields(schema: pa.Schema) -> list[Field]:
 
 
 def arrow_field(name: str, kind: pa.DataType, reserved: str | None = None) -> Field:
+    if pa.types.is_null(kind):  # it has no type of its own, so a model may take it
+        return Field(name, "null", "real", reserved or "null")
     real = pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     number: Any = "integer" if pa.types.is_integer(kind) else "real" if real else None
     return Field(name, str(kind), number, reserved)

@@ -27,7 +27,7 @@ class NumpyArray(Table):
 
     def numbers(self, name: str) -> Numbers:
         column, mask = self.table[:, int(name)], np.ma.getmask(self.data)
-        hidden = None if mask is np.ma.nomask else np.reshape(mask, (self.rows, -1))[:, int(name)]
+        hidden = None if mask is np.ma.nomask else np.reshape(mask, self.table.shape)[:, int(name)]
         return Numbers(column.dtype, lambda rows: to_floats(column[rows], None if hidden is None else hidden[rows]))
 
     def factor(self, name: str, rows: slice) -> Factor:

@@ -37,8 +37,9 @@ class PandasFrame(Table):
     def _field(self, number: int, name: str, dtype: Any) -> Field:
         if isinstance(dtype, pd.ArrowDtype):
             return arrow_field(name, dtype.pyarrow_dtype)
-        if dtype == np.dtype(object) and pd.api.types.infer_dtype(self.frame.iloc[:, number]) == "decimal":
-            return Field(name, "decimal", "real")
+        held = pd.api.types.infer_dtype(self.frame.iloc[:, number]) if dtype == np.dtype(object) else None
+        if held in ("decimal", "empty"):  # a Dask frame's schema is empty, so only a recipe that names it can know
+            return Field(name, "decimal", "real", None if held == "decimal" else "object")
         return field_of(name, dtype)
 
     def _column(self, name: str) -> Any:
@@ -48,7 +49,10 @@ class PandasFrame(Table):
             return column.array
         if not all(isinstance(value, Decimal) and value.is_finite() for value in column.dropna()):
             raise DataError(f"Column {name!r} holds objects other than finite decimals. Convert it to float.")
-        return pd.arrays.ArrowExtensionArray(pa.array(column) if column.notna().any() else pa.nulls(len(column), "f8"))
+        try:
+            return pd.arrays.ArrowExtensionArray(pa.array(column, from_pandas=True))
+        except pa.ArrowInvalid:  # more digits than any one decimal type has
+            return column.where(column.notna(), np.nan).astype(float).array
 
     def numbers(self, name: str) -> Numbers:
         column = self._column(name)
