@@ -1,0 +1,26 @@
+"""Files from many writers, out of the Apache Parquet project's test set."""
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import dnorm
+from tests.files.parquet import checks
+
+
+def test_every_public_file_works_or_has_no_numeric_column(public_data, tmp_path, subtests):
+    files = sorted((public_data / "parquet").glob("*.parquet"))
+    assert files
+    for file in files:
+        with subtests.test(file.name):
+            table = checks.read(file)
+            kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+            if not any(is_kind(field.type) for field in table.schema for is_kind in kinds):
+                with pytest.raises(dnorm.DnormError, match="numeric"):
+                    dnorm.run(file, tmp_path / file.name)
+                continue
+            for number, options in enumerate([{}, {"suffix": "_z"}, {"compression": "zstd"}]):
+                out = tmp_path / f"{number}{file.name}"
+                checks.run_and_check(file, out, {"*": "zscore"}, copied=False, **options)
+                assert len(pl.read_parquet(out)) == len(duckdb.execute(f"FROM '{out}'").to_arrow_table()) == len(table)
