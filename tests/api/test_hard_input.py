@@ -102,6 +102,16 @@ def test_large_integers_beside_a_small_one_are_not_flattened_either(fit):
         fit(x, "quantile")
 
 
+@pytest.mark.parametrize(
+    "x",
+    [[1_700_000_000 * 10**9] * 9 + [1_700_100_000 * 10**9], [1, 2, 3, 4, 5, 6, 7, 2**60 + 1, 2**62]],
+    ids=["tied clock", "heavy tail"],
+)
+def test_large_integers_that_are_far_apart_are_not_refused(fit, x):
+    floats = np.array(x, float)
+    assert_array_equal(scaled(fit(x, "robust"), x), scaled(fit(floats, "robust"), floats))
+
+
 def test_bounds_that_float64_cannot_tell_apart_are_refused():
     with pytest.raises(dnorm.RecipeError, match="bounds"):
         dnorm.steps.minmax(bounds=(2**60, 2**60 + 2))

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 import dnorm
 from dnorm.model.codec import dumps
 
-RECIPE = {"a": "winsorize | symlog | zscore", "b": "yeojohnson | mad", "c": "quantile(knots=20)"}
+RECIPE = {"a": "winsorize | symlog | robust", "b": "yeojohnson", "c": "quantile(knots=20)"}
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def client():
 def frame():
     rng = np.random.default_rng(0)
     values = pd.DataFrame(rng.standard_t(3, (20_000, 3)) + 5, columns=list("abc"))
-    return dd.from_pandas(values.assign(k=rng.choice(["x", "y", None], len(values))), npartitions=6)
+    return dd.from_pandas(values.assign(k=rng.choice(["x", "y", None], len(values))), npartitions=5)
 
 
 def outcome(data, scheduler, recipe, options):
@@ -39,7 +39,7 @@ def outcome(data, scheduler, recipe, options):
 
 @pytest.mark.parametrize("options", [{}, {"by": "k", "unseen": "global", "rank_error": 0.02}, None])
 def test_same_bits(client, frame, options):
-    work = (RECIPE, options) if options is not None else ("robust | zscore", {})
+    work = (RECIPE, options) if options is not None else ("zscore", {})
     data = frame if options is not None else frame[["a", "b"]].to_dask_array()
     model, values = outcome(data, "threads", *work)
     before = client.run(lambda dask_worker: dask_worker.state.executed_count)

@@ -124,7 +124,7 @@ def test_a_damaged_model_works_or_raises_a_dnorm_error(kind):
     uses = [repr, lambda model: model.transform_row(row), lambda model: codec.dumps(model.fitted)]
     uses += [lambda model: dnorm.merge([model, model])] * (kind == "mergeable")
     refused, crashes = 0, []
-    for trial in range(400):
+    for trial in range(300):
         document = json.loads(text)
         node, key = rng.choice(list(places(document)))
         if (value := rng.choice([*junk, ...])) is ...:

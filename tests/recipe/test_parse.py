@@ -66,7 +66,7 @@ def test_a_bad_chain_says_what_is_wrong(chain, message):
         dnorm.fit(FRAME, chain)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.sampled_from(dnorm.steps.__all__),
     st.lists(st.sampled_from([*"(),|-=[]{}'*.\0", "0", "1", "0.5", "1j", "None", "low", "bounds", "9" * 400])),

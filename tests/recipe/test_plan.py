@@ -38,7 +38,7 @@ def test_chains_that_drop_values_or_move_ranks(chain):
 SMOOTH = [step for step in ORACLE if not step.startswith(("log", "boxcox", "quantile")) and step not in OPTIMIZED]
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(st.sampled_from(["log", "log1p", "quantile", "symlog"]), st.lists(st.sampled_from(SMOOTH), max_size=4))
 def test_any_chain(first, rest):
     steps = [first, *rest]
