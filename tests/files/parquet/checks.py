@@ -147,6 +147,6 @@ def assert_refused(source, culprit, match=None, recipe="zscore", **options):
     before = set(folder.glob("[!.]*"))
     with pytest.raises(dnorm.DnormError, match=match) as caught:
         dnorm.run(source, folder / "out", recipe, **options)
-    assert str(culprit) in str(caught.value)
+    assert str(culprit) in str(caught.value), caught.value
     assert set(folder.glob("[!.]*")) == before
     return str(caught.value)

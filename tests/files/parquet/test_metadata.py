@@ -15,7 +15,7 @@ import pytest
 import dnorm
 from tests.files.parquet import anatomy
 from tests.files.parquet.anatomy import COLUMN_ORDERS, CREATED_BY, I64, ROW_GROUPS, SCHEMA, Int, List, Opaque
-from tests.files.parquet.checks import assert_refused, lowered, read, run_and_check
+from tests.files.parquet.checks import assert_refused, lowered, read, run_and_check, written
 from tests.files.parquet.samples import WRITERS, parquet, trips
 
 SPARK = b"org.apache.spark.sql.parquet.row.metadata"
@@ -86,7 +86,7 @@ def test_statistics_follow_the_rules_for_floats(source, out, dictionary):
 @pytest.mark.parametrize("writer", [b"parquet-mr version 1.6.0 (build 1)", b"parquet-mr", b"parquet-cpp version 1.2.0"])
 def test_distrusted_statistics_do_not_become_trusted(tmp_path, out, writer):
     (source := tmp_path / "in").mkdir()
-    (source / "0.parquet").write_bytes(data := parquet(pa.table({"text": ["a", "b"], "x": [1, 2]})))
+    (source / "0.parquet").write_bytes(data := parquet(pa.table({"text": ["a", "b"], "x": [1, 2]}), compression="none"))
     footer = anatomy.footer_of(data) | {CREATED_BY: writer}
     footer[ROW_GROUPS][0][1][0][3][12] = {1: b"z", 2: b"y", 3: Int(0, I64)}
     (source / "1.parquet").write_bytes(anatomy.with_footer(data, footer))
@@ -161,7 +161,7 @@ def test_pandas_reads_its_kinds_of_dtype_and_its_index(source, out, index, optio
     expected = model.transform(pd.read_parquet(source))
     pd.testing.assert_frame_equal(pd.read_parquet(out), expected)
     if index != "multi":
-        names = [name for name in expected if name not in ("kind", "when")]
+        names = written(model)
         assert dd.read_parquet(out).dtypes[names].equals(expected.dtypes[names])
 
 

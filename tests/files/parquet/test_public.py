@@ -22,5 +22,8 @@ def test_every_public_file_works_or_has_no_numeric_column(public_data, tmp_path,
                 continue
             for number, options in enumerate([{}, {"suffix": "_z"}, {"compression": "zstd"}]):
                 out = tmp_path / f"{number}{file.name}"
-                checks.run_and_check(file, out, {"*": "zscore"}, copied=False, **options)
-                assert len(pl.read_parquet(out)) == len(duckdb.execute(f"FROM '{out}'").to_arrow_table()) == len(table)
+                model = checks.run_and_check(file, out, {"*": "zscore"}, copied=False, **options).model
+                # Polars lacks an encoding that one source, and so its copied columns, uses.
+                changed = checks.written(model)
+                assert len(pl.read_parquet(out, columns=changed)) == len(table)
+                assert len(duckdb.execute(f"FROM '{out}'").to_arrow_table()) == len(table)

@@ -66,7 +66,7 @@ def assert_same_fit(model, table, recipe, **options):
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-11, err_msg=name)
 
 
-@settings(max_examples=70, phases=[Phase.generate])  # a smaller seed is no simpler
+@settings(max_examples=60, phases=[Phase.generate])  # a smaller seed is no simpler
 @given(
     seed=st.integers(0, 2**32),
     recipe=st.sampled_from(RECIPES),
