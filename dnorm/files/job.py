@@ -6,13 +6,13 @@ import hashlib
 import json
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dnorm import __version__
 from dnorm.engine.fit import fit
-from dnorm.errors import DataError, OutputError
+from dnorm.errors import DataError, OutputError, StorageError
 from dnorm.files.csv.options import CsvOptions
 from dnorm.files.dataset import Dataset
 from dnorm.files.listing import Listing, list_files
@@ -89,7 +89,7 @@ def run(job: Job) -> Outcome:
         with _timed(seconds, "commit"):
             stage.claim.check()
             if outcome.model:
-                outcome.model.write(saved or codec.dumps(transform.fitted))
+                outcome.model.write(saved or codec.dumps(transform.fitted), alone=True)
             if not published:
                 destination.publish(commit, stage.place)
     size = sum(size for _, size in commit.files.values())
@@ -194,11 +194,12 @@ def _digest(job: Job, listing: Listing) -> str:
 
 @contextmanager
 def _changes_blamed(dataset: Dataset) -> Iterator[None]:
-    """A file that is rewritten while it is read looks damaged, which is not what the user should be told."""
+    """A file that is rewritten while it is read looks damaged or lost, which is not what the user should be told."""
     try:
         yield
-    except DataError:
-        dataset.check_unchanged()
+    except (DataError, StorageError):
+        with suppress(StorageError):
+            dataset.check_unchanged()
         raise
 
 

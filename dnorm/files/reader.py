@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -120,3 +121,7 @@ class Reader(Stream):
 def fetchers() -> ThreadPoolExecutor:
     """Threads that only wait for an object store."""
     return ThreadPoolExecutor(CONNECTIONS, "dnorm-fetch")
+
+
+if hasattr(os, "register_at_fork"):  # a child has none of the threads, and would wait for them forever
+    os.register_at_fork(after_in_child=fetchers.cache_clear)

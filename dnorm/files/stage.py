@@ -59,7 +59,8 @@ def staging(destination: Destination, job: str) -> Iterator[Stage]:
         # A refused destination costs an interrupted run none of its parts.
         with suppress(StorageError, OutputError):
             claim.check()
-            if not (isinstance(error, OutputError) and found) and not (place / COMMIT).exists():
+            resumable = isinstance(error, OutputError) and any(name.endswith(".receipt") for name in found)
+            if not resumable and not (place / COMMIT).exists():
                 _remove(place, claim)
         raise
     finally:

@@ -202,13 +202,16 @@ class Location:
                 raise
         return self.read() == data
 
-    def write(self, data: bytes) -> None:
-        """Creates or replaces a small file, whole or not at all."""
+    def write(self, data: bytes, alone: bool = False) -> None:
+        """Creates or replaces a small file, whole or not at all.
+
+        A writer that is `alone` reuses the draft that a killed one left.
+        """
         self.parent.make_folder()
         if not self.is_local:
             self._ask("write", lambda: self.fs.pipe_file(self.path, data))
             return
-        draft = self.parent / f".{uuid.uuid4().hex}.part"
+        draft = self.parent / f".{self.name if alone else uuid.uuid4().hex}.part"
         try:
             with self.guard("write"):
                 with open(draft.path, "wb") as sink:

@@ -1,0 +1,70 @@
+"""A small job of several parts, on a disk or on S3, and what it leaves behind."""
+
+import io
+import json
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from fsspec.core import url_to_fs
+
+import dnorm
+
+NAMES = ["a.parquet", "b.parquet", "more/c.parquet"]
+
+
+def parquet(seed, rows=2000):
+    random, sink = np.random.default_rng(seed), io.BytesIO()
+    table = pa.table({"id": np.arange(rows) + seed * rows, "x": random.normal(5, 2, rows), "y": random.random(rows)})
+    pq.write_table(table, sink)
+    return sink.getvalue()
+
+
+@dataclass
+class Site:
+    """A folder that holds the source `in` and, once it is run, `out` and its model."""
+
+    url: str
+    options: dict = field(default_factory=dict)
+
+    def __post_init__(self):
+        self.fs, self.path = url_to_fs(self.url, use_listings_cache=False, **self.options)
+
+    def put(self, name, data):
+        if not self.fs.async_impl:
+            self.fs.makedirs(f"{self.path}/{name}".rpartition("/")[0], exist_ok=True)
+        self.fs.pipe_file(f"{self.path}/{name}", data)
+
+    def filled(self, names=NAMES):
+        for seed, name in enumerate(names):
+            self.put(f"in/{name}", parquet(seed))
+        return self
+
+    def run(self, recipe="zscore", to="out", through=None, **more):
+        options = through.options if through else self.options
+        return dnorm.run(f"{self.url}/in", f"{self.url}/{to}", recipe, **{"storage_options": options} | more)
+
+    def command(self, *flags):
+        return ["run", f"{self.url}/in", f"{self.url}/out", "--quiet", *flags]
+
+    def names(self, folder=""):
+        root = f"{self.path}/{folder}".rstrip("/")
+        return sorted(path[len(root) + 1 :] for path in self.fs.find(root))
+
+    def read(self, folder):
+        return {name: self.fs.cat_file(f"{self.path}/{folder}/{name}") for name in self.names(folder)}
+
+    def staged(self, ending):
+        return [f".out.dnorm/{name}" for name in self.names(".out.dnorm") if name.endswith(ending)]
+
+    def left(self):
+        """Everything but the source, so that leftovers show as well as wrong output."""
+        files = {name: self.fs.cat_file(f"{self.path}/{name}") for name in self.names() if not name.startswith("in/")}
+        if not self.fs.async_impl:
+            assert not [path for path in self.fs.ls(self.path, detail=False) if path.endswith(".dnorm")]
+        return {name: json.loads(data) if name.endswith(".json") else data for name, data in files.items()}
+
+
+def output(left):
+    return {name.removeprefix("out/"): data for name, data in left.items() if name.startswith("out/")}

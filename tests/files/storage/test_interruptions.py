@@ -1,0 +1,206 @@
+import itertools
+import os
+import re
+import signal
+import threading
+import time
+
+import pytest
+
+from dnorm.errors import DataError, OutputError, StorageError
+from dnorm.files import job, parts, stage
+from dnorm.files.publish import Destination
+from tests.files.storage.jobs import NAMES, Site, output, parquet
+
+STATUS = {"SIGKILL": -signal.SIGKILL, "SIGINT": 130, "denied": 1}
+CHANGES = r"^(write|os\.(rename|remove|rmdir|mkdir)) (.*/site|[^/]*$)"
+
+
+def resume(site, undisturbed, monkeypatch, **more):
+    """Runs the job again, which must keep the fit and every finished part."""
+    finished = len(site.staged(".receipt"))
+    with monkeypatch.context() as patch:
+        if site.staged("/model"):
+            patch.setattr(job, "fit", None)
+        assert site.run(**more).resumed_parts >= finished
+    assert site.left() == undisturbed
+
+
+def interrupt(site, monkeypatch, owner=Destination, name="publish", **more):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(owner, name, stop)
+        site.run(**more)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_kill_before_any_change_to_the_disk_is_mended_by_the_same_command(
+    overwrite, victim, tmp_path, undisturbed, monkeypatch
+):
+    monkeypatch.setattr("dnorm.files.claim.PATIENCE", 0)
+    for count in itertools.count(1):
+        site = Site(str(tmp_path / f"site{count}")).filled()
+        if overwrite:
+            site.run("minmax")
+            site.put("out/stale.parquet", parquet(9))
+        old = site.read("out")
+        if not victim(site.command(*["--overwrite"] * overwrite), at=CHANGES, count=count):
+            break
+        now = site.read("out")
+        assert (now or site.read(".out.dnorm/old")) in (old, output(undisturbed))
+        if now == output(undisturbed) and not site.staged("/commit") and not overwrite:
+            with pytest.raises(OutputError, match="exists"):  # it had finished all but its last tidying
+                site.run()
+            assert output(site.left()) == now
+        else:
+            resume(site, undisturbed, monkeypatch, overwrite=overwrite)
+    assert count > 30
+
+
+@pytest.mark.parametrize("fault", STATUS)
+@pytest.mark.parametrize(
+    ("at", "count"),
+    [("read .*/in/", 5), (r"write .*\.part", 7), (r"rename .*/new$", 1)],
+    ids=["fit", "write", "commit"],
+)
+def test_a_threaded_run_that_is_stopped_resumes(fault, at, count, victim, disk, undisturbed, monkeypatch):
+    disk.run("minmax")
+    old = disk.read("out")
+    assert victim(disk.command("--overwrite"), at=at, count=count, fault=fault, threads=True) == STATUS[fault]
+    assert (disk.read("out") or disk.read(".out.dnorm/old")) in (old, output(undisturbed))
+    assert disk.read("out") or fault == "SIGKILL"
+    resume(disk, undisturbed, monkeypatch, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "overwrite", "at", "count"),
+    [
+        ("SIGKILL", False, r"GET .*/in/.*parquet$", 5),
+        ("SIGKILL", False, r"PUT .*\.part$", 3),
+        ("SIGINT", False, r"PUT .*\.part$", 3),
+        ("SIGKILL", False, r"PUT .*/out/.*parquet$", 2),
+        ("SIGINT", True, r"PUT .*/out/.*parquet$", 2),
+        ("SIGKILL", True, r"DELETE .*/out/stale", 1),
+        ("SIGKILL", False, r"PUT .*/out/_SUCCESS", 1),
+        ("SIGKILL", False, r"DELETE .*\.part$", 2),
+    ],
+)
+def test_a_run_on_s3_that_is_stopped_resumes(
+    fault, overwrite, at, count, victim, bucket, proxy, undisturbed, monkeypatch
+):
+    if overwrite:
+        bucket.run("minmax")
+        bucket.put("out/stale.parquet", parquet(9))
+    old, seen = bucket.read("out"), itertools.count(1)
+
+    def strike(request):
+        if re.search(at, f"{request.method} {request.target}") and next(seen) == count:
+            os.kill(victim.pid, getattr(signal, fault))
+            return "drop"
+        return None
+
+    proxy.fault = strike
+    assert victim(bucket.command(*["--overwrite"] * overwrite), environment=proxy.environment) == STATUS[fault]
+    now = bucket.read("out")
+    assert now in (old, output(undisturbed)) or ("_SUCCESS" not in now and bucket.staged("/commit"))
+    resume(bucket, undisturbed, monkeypatch, overwrite=overwrite)
+
+
+def test_ctrl_c_waits_for_running_tasks_before_it_gives_up_the_claim(disk, monkeypatch):
+    write_task, claims = parts.write_task, []
+
+    def slow(task, writing):
+        if task[0] == 0:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.3)
+            claims.append(disk.read(".out.dnorm")["1.claim"])
+        return write_task(task, writing)
+
+    monkeypatch.setattr(parts, "write_task", slow)
+    with pytest.raises(KeyboardInterrupt):
+        disk.run()
+    assert b"pid" in claims[0]
+    assert b"released" in disk.read(".out.dnorm")["1.claim"]
+
+
+@pytest.mark.parametrize("stop", [(Destination, "publish"), (parts, "run_all")], ids=["commit", "write"])
+@pytest.mark.parametrize("harm", ["removed", "cut short"])
+def test_a_part_that_has_gone_missing_is_written_again(site, stop, harm, undisturbed, monkeypatch):
+    interrupt(site, monkeypatch, *stop)
+    part = site.staged(".part")[0]
+    site.fs.rm_file(f"{site.path}/{part}") if harm == "removed" else site.put(part, b"PAR1")
+    assert site.run().resumed_parts == len(NAMES) - 1
+    assert site.left() == undisturbed
+
+
+def test_a_task_that_runs_twice_leaves_nothing(site, undisturbed, monkeypatch):
+    write = parts._write
+    monkeypatch.setattr(parts, "_write", lambda *arguments: [write(*arguments), write(*arguments)][0])
+    assert site.run().rows == 2000 * len(NAMES)
+    assert site.left() == undisturbed
+
+
+def test_a_task_that_outlives_its_run_leaves_nothing(site, undisturbed, monkeypatch):
+    write, calls = parts._write, []
+    monkeypatch.setattr(parts, "_write", lambda *arguments: calls.append(arguments) or write(*arguments))
+    site.run()
+    with pytest.raises(StorageError):
+        write(*calls[0])
+    assert site.left() == undisturbed
+
+
+def test_another_recipe_starts_afresh(site, undisturbed, monkeypatch):
+    interrupt(site, monkeypatch, recipe="minmax")
+    assert site.run().resumed_parts == 0
+    assert site.left() == undisturbed
+
+
+def test_an_input_changed_before_a_resume_starts_afresh(site, undisturbed, monkeypatch):
+    site.put("in/a.parquet", parquet(7))
+    interrupt(site, monkeypatch)
+    site.put("in/a.parquet", parquet(0))
+    assert site.run().resumed_parts == 0
+    assert site.left() == undisturbed
+
+
+@pytest.mark.parametrize("new", [parquet(7), parquet(7, 100), None], ids=["like", "shorter", "removed"])
+def test_an_input_changed_between_scans_is_an_error_and_leaves_nothing(site, new, monkeypatch):
+    fit = job.fit
+
+    def fit_and_change(*arguments):
+        fitted = fit(*arguments)
+        site.put("in/a.parquet", new) if new else site.fs.rm_file(f"{site.path}/in/a.parquet")
+        return fitted
+
+    monkeypatch.setattr(job, "fit", fit_and_change)
+    with pytest.raises(DataError, match=r"a\.parquet was (rewritten|removed)"):
+        site.run()
+    assert site.left() == {}
+
+
+def test_a_resumed_commit_does_not_replace_what_came_meanwhile(site, undisturbed, monkeypatch):
+    interrupt(site, monkeypatch)
+    site.put("out/theirs.parquet", parquet(9))
+    with pytest.raises(OutputError, match="exists"):
+        site.run()
+    assert site.read("out") == {"theirs.parquet": parquet(9)}
+    resume(site, undisturbed, monkeypatch, overwrite=True)
+
+
+def test_a_resumed_commit_replaces_its_own_model_only(disk, monkeypatch):
+    interrupt(disk, monkeypatch, model=f"{disk.url}/mine.json")
+    disk.put("theirs.json", b"{}")
+    with pytest.raises(OutputError, match=r"theirs\.json exists"):
+        disk.run(model=f"{disk.url}/theirs.json")
+    assert disk.run(model=f"{disk.url}/mine.json").resumed_parts == len(NAMES)
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.csv.gz"])
+def test_a_single_file_is_finished_after_it_is_in_place(site, name, tmp_path, monkeypatch):
+    monkeypatch.setattr("dnorm.files.outputs.WHOLE_BYTES", (1, 1))
+    (calm := Site(str(tmp_path / "calm")).filled()).run(to=name)
+    interrupt(site, monkeypatch, stage, "_remove", to=name)
+    site.run(to=name)
+    assert site.left() == calm.left()
