@@ -23,7 +23,8 @@ def test_every_public_file_works_or_has_no_numeric_column(public_data, tmp_path,
             for number, options in enumerate([{}, {"suffix": "_z"}, {"compression": "zstd"}]):
                 out = tmp_path / f"{number}{file.name}"
                 model = checks.run_and_check(file, out, {"*": "zscore"}, copied=False, **options).model
-                # Polars lacks an encoding that one source, and so its copied columns, uses.
+                # Polars and DuckDB lack an encoding that one source, and so its copied columns, uses.
                 changed = checks.written(model)
+                quoted = [duckdb.SQLExpression(f'"{name}"') for name in changed]
                 assert len(pl.read_parquet(out, columns=changed)) == len(table)
-                assert len(duckdb.execute(f"FROM '{out}'").to_arrow_table()) == len(table)
+                assert len(duckdb.read_parquet(str(out)).select(*quoted).fetchall()) == len(table)
