@@ -20,7 +20,7 @@ from dnorm.recipe.select import Field
 from dnorm.recipe.solve import Waiting, solve_column
 from dnorm.stats.checksum import Checksum
 from dnorm.stats.moments import Spread
-from dnorm.stats.rounding import LowBits, check_rounding, kept_bits
+from dnorm.stats.rounding import Remainders, check_rounding, kept_remainders
 from dnorm.stats.summary import Ask, Budget, input_changed
 
 ROOM = 1 << 22
@@ -80,14 +80,14 @@ def solve(
     sums: dict[str, Any] = {}
     extras: dict[str, Sequence[Any]] = {}
     kept: dict[str, list[Any]] = {}
-    bits: dict[str, dict[str, Any]] = {}
+    remainders: dict[str, dict[str, Any]] = {}
     while waiting:
         number += 1
         first = number == 1
         asks = {
             name: [
                 *own,
-                *([*extra, *[Ask((), LowBits())] * (name in whole)] if first else ()),
+                *([*extra, *[Ask((), Remainders())] * (name in whole)] if first else ()),
                 *[Ask((), Checksum())] * (plans[name].scans > 1),
             ]
             for name, (_, own) in waiting.items()
@@ -108,17 +108,17 @@ def solve(
             else:
                 kept[name] = answers[1 : len(own)]
             if first:
-                bits[name] = kept_bits(answers.pop()) if name in whole else {}
+                remainders[name] = kept_remainders(answers.pop()) if name in whole else {}
                 extras[name] = answers[len(own) :]
             waiting.resume(name, rounds, answers[: len(own)], columns)
-    done = {name: _finish(columns[name], rows, kept.get(name, ()), bits.get(name, {})) for name in plans}
+    done = {name: _finish(columns[name], rows, kept.get(name, ()), remainders.get(name, {})) for name in plans}
     for name, fitted in done.items():
         check_rounding(name, fitted)
     return Fit(Fitted(done, groups, options, number), extras)
 
 
-def _finish(column: FittedColumn, rows: Any, summaries: Sequence[Any], bits: Mapping[str, Any]) -> FittedColumn:
-    stats = {**column.stats, **bits}
+def _finish(column: FittedColumn, rows: Any, summaries: Sequence[Any], remainders: Mapping[str, Any]) -> FittedColumn:
+    stats = {**column.stats, **remainders}
     if stats:
         stats["missing"] = rows - stats["count"] - stats["infinite"]
     return FittedColumn(column.steps, stats, [summary._asdict() for summary in summaries])

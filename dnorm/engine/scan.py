@@ -18,7 +18,7 @@ from dnorm.model.values import Floats, Ints, Wide
 from dnorm.stats import summary
 from dnorm.stats.arrange import Arrangement
 from dnorm.stats.moments import MomentsGatherer
-from dnorm.stats.rounding import LowBits
+from dnorm.stats.rounding import Remainders
 from dnorm.stats.summary import Ask, Gatherer, Segments, input_changed
 
 COPIES = 4
@@ -147,9 +147,9 @@ class _Folder:
         raw, strict = segments(np.asarray(values)), self.scan.options.invalid == "error"
         views: dict[tuple[Op, ...], Segments] = {(): raw}
         for (view, probe), gatherer in zip(self.scan.asks[name], self.gatherers[name], strict=True):
-            if isinstance(probe, LowBits):
+            if isinstance(probe, Remainders):
                 if isinstance(values, Wide):
-                    gatherer.add(segments(values.low_bits))
+                    gatherer.add(segments(values.remainders))
                 continue
             if view not in views:
                 views[view] = self._look(name, views, view, strict)

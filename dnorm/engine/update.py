@@ -19,7 +19,7 @@ from dnorm.recipe.parse import parse_chain
 from dnorm.recipe.plan import Plan
 from dnorm.recipe.select import Selection
 from dnorm.stats.moments import Moments, Spread
-from dnorm.stats.rounding import LowBits, restored_bits
+from dnorm.stats.rounding import Remainders, restored_remainders
 from dnorm.stats.sketch import Sketch
 from dnorm.stats.summary import Ask
 
@@ -57,7 +57,7 @@ def merge_models(models: Sequence[Fitted]) -> Fitted:
     def read(scan: Scan, _: int) -> Gathered:
         return scans.merge(scan, *(_gathered(model, scan) for model in models))
 
-    whole = {name for model in models for name, column in model.columns.items() if "bits_min" in column.stats}
+    whole = {name for model in models for name, column in model.columns.items() if "remainder_min" in column.stats}
     return replace(solve(read, mergeable_plan(first), None, whole).fitted, reading=first.reading)
 
 
@@ -72,13 +72,13 @@ def _gathered(model: Fitted, scan: Scan) -> Gathered:
 def _summaries(column: FittedColumn, asks: Sequence[Ask]) -> list[Any]:
     groups = len(column.stats["count"])
     found: list[Any] = [Moments(column.stats["count"], *(column.stats[name] for name in Moments._fields[1:]))]
-    bits = [restored_bits(column.stats)] if isinstance(asks[-1].probe, LowBits) else []
-    for ask, saved in zip(asks[1 : len(asks) - len(bits)], column.summaries, strict=True):
+    remainders = [restored_remainders(column.stats)] if isinstance(asks[-1].probe, Remainders) else []
+    for ask, saved in zip(asks[1 : len(asks) - len(remainders)], column.summaries, strict=True):
         if isinstance(ask.probe, Spread):
             found.append(Moments(**{name: values.reshape(groups) for name, values in saved.items()}))
         else:
             found.append(_sketch(groups, **saved))
-    return found + bits
+    return found + remainders
 
 
 def _sketch(groups: int, starts: Floats, values: Floats, counts: Floats, error: Floats) -> Sketch:

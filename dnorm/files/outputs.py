@@ -34,7 +34,7 @@ class Piece:
     schema: pa.Schema | None
     """The columns to decode the rows to, or None to splice Parquet without decoding it."""
     style: Any = None
-    """For decoded rows: Parquet's compression (None: the source's), or CSV's dialect."""
+    """Parquet's compression (None: the source's), or CSV's dialect."""
     number: int = 0
 
     @property
@@ -114,4 +114,5 @@ def _can_splice(slices: Sequence[Any], schema: pa.Schema, compression: str | Non
             return False
         if any(layout.fields.get(field) != first.fields.get(field) for field in (SCHEMA, CREATED_BY, COLUMN_ORDERS)):
             return False
-    return compression is None or all(codecs.NAMES.get(piece.codec()) == compression for piece in slices)
+    readable = {codecs.NONE, *codecs.INFLATE, codecs.NUMBERS.get(compression or "")}
+    return compression is None or all(readable.issuperset(piece.codecs()) for piece in slices)

@@ -6,29 +6,23 @@ import json
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
-from typing import IO, Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from dnorm.engine.containers.arrow import ArrowTable, like, output_schema
-from dnorm.errors import DataError
 from dnorm.files.dataset import blamed
 from dnorm.files.outputs import Piece
-from dnorm.files.parquet import codecs, decode
+from dnorm.files.parquet import codecs
 from dnorm.files.parquet.groups import ParquetSlice, slices_of
 from dnorm.files.parquet.splice import Splicer
 from dnorm.files.parquet.writer import Writer
-from dnorm.files.partitions import with_keys
+from dnorm.files.reencode import reencode
 from dnorm.files.store import Location
 from dnorm.files.table import File
 from dnorm.model.apply import Ledger, Transform, Watch
-
-ROW_GROUP_BYTES = 32 << 20
 
 
 class Watcher(Protocol):
@@ -118,11 +112,13 @@ def _write(rows: Sequence[tuple[Piece, Any]], writing: Writing) -> Receipt:
         slices[id(piece)].append(source)
     places = {key: _new_name(writing.stage) for key in pieces}
     spliced = [(places[key], slices[key]) for key, piece in pieces.items() if piece.schema is None]
-    written = _splice(spliced, Splicer(writing.transform, writing.dtypes, ledger))
+    codec = codecs.NUMBERS.get(rows[0][0].style) if spliced else None
+    written = _splice(spliced, Splicer(writing.transform, writing.dtypes, ledger, codec))
     for key, piece in pieces.items():
         if piece.schema is not None:
             with places[key].create() as sink:
-                written[places[key].name] = _encode(piece, slices[key], sink, writing, ledger), sink.tell()
+                count = reencode(replace(piece, slices=slices[key]), sink, writing.transform, writing.dtypes, ledger)
+                written[places[key].name] = count, sink.tell()
     return Receipt(
         [(piece.name, places[key].name, written[places[key].name][1]) for key, piece in pieces.items()],
         sum(count for count, _ in written.values()),
@@ -146,66 +142,3 @@ def _splice(files: Sequence[tuple[Location, Sequence[ParquetSlice]]], splicer: S
     with closing(writers()) as turns:
         splicer.write([source for _, slices in files for source in slices], turns)
     return written
-
-
-def _encode(piece: Piece, slices: Sequence[Any], sink: IO[bytes], writing: Writing, ledger: Ledger) -> int:
-    """Decodes, transforms and encodes whole rows. Gives their number."""
-    transform, source_schema = writing.transform, pa.schema(piece.schema)
-    from_text = not isinstance(slices[0], ParquetSlice)
-    verbatim = from_text and piece.format == "csv"
-    if from_text:
-        source_schema = pa.schema([(f.name, pa.string() if verbatim else f.type) for f in source_schema])
-    schema, rows = output_schema(source_schema, transform, writing.dtypes), [0]
-    numbers, by = [*transform.sources.values()], transform.fitted.options.by
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        for source in slices:
-            for read in source.read_for(numbers, verbatim) if from_text else decode.read(source):
-                batch = with_keys(read, source.file, [*source_schema.names, *by])
-                table = ArrowTable(source.typed(batch, by) if verbatim else batch)
-                results = table.results(transform, ledger=ledger, dtypes=writing.dtypes)
-                new = {transform.targets[c]: like(batch[transform.sources[c]], y) for c, y in results.items()}
-                if from_text and transform.fitted.options.suffix:  # the columns that are kept stay as they were
-                    batch = with_keys(next(kept), source.file, source_schema.names)
-                rows[0] += batch.num_rows
-                yield _conform(batch, new, schema)
-
-    kept = (batch for source in slices for batch in source.read_for((), verbatim))
-    if piece.format == "csv":
-        from dnorm.files.csv.write import write_csv
-
-        write_csv(batches(), schema, sink, piece.style, piece.name, piece.number == 0)
-    else:
-        compression = piece.style or ("snappy" if from_text else codecs.NAMES.get(slices[0].codec(), "snappy"))
-        _write_parquet(batches(), schema, sink, compression)
-    return rows[0]
-
-
-def _conform(batch: pa.RecordBatch, new: Mapping[str, pa.Array], schema: pa.Schema) -> pa.RecordBatch:
-    columns, names = [], batch.schema.names
-    for number, (name, kind) in enumerate(zip(schema.names, schema.types, strict=True)):
-        column = new[name] if name in new else batch.column(number if names[number : number + 1] == [name] else name)
-        try:
-            columns.append(column if column.type == kind else column.cast(kind))
-        except pa.ArrowException as error:
-            raise DataError(
-                f"Column {name!r} is {column.type} here, and would lose something as the {kind} of other files "
-                f"({error}). Write to a folder, where each file keeps its type."
-            ) from None
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
-
-
-def _write_parquet(batches: Iterator[pa.RecordBatch], schema: pa.Schema, sink: IO[bytes], compression: str) -> None:
-    # A small limit makes pyarrow give up early on a dictionary of distinct values, which is slow to build.
-    with pq.ParquetWriter(
-        sink, schema, compression=compression, dictionary_pagesize_limit=1 << 17, write_batch_size=1 << 13
-    ) as writer:
-        held: list[pa.RecordBatch] = []
-        size = 0
-        for batch in batches:
-            held.append(batch)
-            if (size := size + batch.get_total_buffer_size()) >= ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(held))
-                held, size = [], 0
-        if held:
-            writer.write_table(pa.Table.from_batches(held))

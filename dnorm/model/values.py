@@ -14,10 +14,14 @@ BLOCK = 1 << 17
 """Values handled at a time: few enough to stay in cache, enough to make the calls' cost small."""
 
 
-class Wide(np.ndarray[Any, np.dtype[np.float64]]):
-    """Floats that were rounded from integers. A fit checks, by `low_bits`, that this flattened nothing."""
+MODULUS = 3_141_592_653_589_793
+"""Remainders by this are exact in float64, and round numbers that are far apart do not get close ones."""
 
-    low_bits: Floats
+
+class Wide(np.ndarray[Any, np.dtype[np.float64]]):
+    """Floats that were rounded from integers. A fit checks, by `remainders`, that this flattened nothing."""
+
+    remainders: Floats
 
 
 def to_floats(values: Array, missing: Mask | None = None, whole: Array | None = None) -> Floats:
@@ -30,7 +34,7 @@ def to_floats(values: Array, missing: Mask | None = None, whole: Array | None = 
     if whole is None or not (np.fmax.reduce(floats, initial=0) > 2**49 or np.fmin.reduce(floats, initial=0) < -(2**49)):
         return floats
     wide = floats.view(Wide)
-    wide.low_bits = np.where(abs(floats) > 2**49, whole & (2**52 - 1), np.nan)
+    wide.remainders = np.where(abs(floats) > 2**49, whole % MODULUS, np.nan)
     return wide
 
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dnorm.stats
 from dnorm.stats.checksum import Checksum
 from dnorm.stats.moments import Magnitude, Moments, Spread
-from dnorm.stats.rounding import LowBits
+from dnorm.stats.rounding import Remainders
 from dnorm.stats.sketch import Approximate, Sketch
 from dnorm.stats.summary import UNWEIGHTED, Segments, merge, starts_of
 from dnorm.stats.tally import Brackets, Count, Tally
@@ -25,7 +25,7 @@ AROUND_ONE = Brackets(np.arange(GROUPS + 1) * 3, np.tile([-1024, 1022, 1023], GR
 PROBES = {
     "moments": Spread(),
     "magnitude": Magnitude(),
-    "low bits": LowBits(),
+    "remainders": Remainders(),
     "checksum": Checksum(),
     "exact tally": Count(1 << 20, 1 << 13, 1 << 13),
     "coarse tally": Count(0, 32, 32),

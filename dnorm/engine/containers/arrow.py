@@ -17,6 +17,8 @@ from dnorm.model.values import Array, Floats, Mask, to_floats
 from dnorm.recipe.select import Field
 
 SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
+FOREIGN_SCHEMAS = (b"parquet.avro.schema", b"avro.schema", b"parquet.proto.descriptor", b"iceberg.schema")
+"""These are dropped. Without them, readers take a column's type from the data."""
 
 
 class ArrowTable(Table):
@@ -38,8 +40,8 @@ class ArrowTable(Table):
 
 
 def arrow_fields(schema: pa.Schema) -> list[Field]:
-    described = _json(schema.metadata or {}, b"pandas")
-    indexes = [name for name in described.get("index_columns", ()) if isinstance(name, str)]
+    listed = _json(schema.metadata or {}, b"pandas").get("index_columns")
+    indexes = listed if isinstance(listed, list) else []
     return [arrow_field(field.name, field.type, "stored index" if field.name in indexes else None) for field in schema]
 
 
@@ -123,11 +125,13 @@ def retyped(schema: pa.Schema, changed: Mapping[str, tuple[str, str]]) -> pa.Sch
 
 def mend_metadata(metadata: Mapping[bytes, bytes], changed: Mapping[str, tuple[str, str]]) -> dict[bytes, bytes]:
     """What pandas and Spark noted about the changed columns would make them read the old types."""
-    mended = dict(metadata)
+    mended = {key: value for key, value in metadata.items() if key not in FOREIGN_SCHEMAS}
     for key, listed, named in ((b"pandas", "columns", "field_name"), (SPARK_SCHEMA, "fields", "name")):
         if not isinstance((document := _json(metadata, key)).get(listed), list):
             continue
-        entries = {entry.get(named, entry.get("name")): entry for entry in document[listed] if isinstance(entry, dict)}
+        entries = {
+            str(entry.get(named, entry.get("name"))): entry for entry in document[listed] if isinstance(entry, dict)
+        }
         for target, (source, dtype) in changed.items():
             entry = entries.get(source, {}) | ({named: target, "name": target} if target != source else {})
             if key == SPARK_SCHEMA:
@@ -154,7 +158,7 @@ def _same_kind(old: object, dtype: str) -> str:
 def _json(metadata: Mapping[bytes, bytes], key: bytes) -> dict[str, Any]:
     try:
         return dict(json.loads(metadata.get(key, b"{}")))
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         return {}
 
 

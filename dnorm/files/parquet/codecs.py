@@ -24,6 +24,7 @@ NAMES = {
     ZSTD: "zstd",
     LZ4_RAW: "lz4",
 }
+NUMBERS = {name: number for number, name in NAMES.items()}
 INFLATE: dict[int, Callable[[Any, Any], int]] = {
     SNAPPY: cramjam.snappy.decompress_raw_into,
     GZIP: cramjam.gzip.decompress_into,

@@ -13,9 +13,10 @@ import pyarrow.parquet as pq
 
 from dnorm.engine.containers.arrow import ArrowTable, arrow_factor, arrow_numbers
 from dnorm.engine.scan import Batch
-from dnorm.errors import DataError
-from dnorm.files.parquet.footer import INT96
-from dnorm.files.parquet.groups import ParquetSlice, RowGroup, windows
+from dnorm.errors import DataError, some_of
+from dnorm.files.parquet.footer import INT96, reading
+from dnorm.files.parquet.groups import WINDOW_BYTES, ParquetSlice, RowGroup, windows
+from dnorm.files.parquet.pages import check_pages
 from dnorm.files.parquet.thrift import Damaged
 from dnorm.files.partitions import with_keys
 from dnorm.files.reader import NEAR, Reader
@@ -28,8 +29,15 @@ WHOLE_ROWS = 1 << 21
 
 
 def read(source: ParquetSlice) -> Iterator[pa.RecordBatch]:
-    for groups in windows([source]):
-        yield from decode(groups, None)
+    """All columns, to be written anew."""
+    if names := source.layout.copy_only:
+        raise DataError(
+            f"{some_of(names)} of {source.file} has a type that only a copy can keep. "
+            "Write Parquet to a folder, from files that all have the same columns."
+        )
+    with reading(source.file):
+        for groups in windows([source]):
+            yield from decode(groups, None)
 
 
 def decode(
@@ -41,6 +49,7 @@ def decode(
     numbers = [*range(layout.width)] if columns is None else [n for name in names for n in layout.columns.get(name, ())]
     row_bytes = 8 * len(numbers) + sum(group.chunks[number].raw_size for group in groups for number in numbers) // rows
     size = max(1, min(BLOCK, BATCH_BYTES // max(1, row_bytes)))
+    _check_small(groups, numbers)
 
     def batches(unit: str, numbers: list[int]) -> Iterator[pa.RecordBatch]:
         with _opened(groups, keys, unit, streaming=True) as reader:
@@ -65,6 +74,7 @@ def grouped_batches(window: Sequence[RowGroup], columns: Sequence[str], by: Sequ
                 yield from ArrowTable(with_keys(batch, source.file, by)).batches(range(len(batch)), columns, by)
             continue
         places = source.layout.columns
+        _check_small(groups, [number for name in (*columns, *by) for number in places.get(name, ())])
         with _opened(groups, by, "us", streaming=False) as reader:
 
             def whole(names: Sequence[str], reader: Any = reader, places: Any = places, rows: int = rows) -> pa.Table:
@@ -105,6 +115,13 @@ def _opened(groups: Sequence[RowGroup], keys: Sequence[str], unit: str, streamin
         ).reader
 
 
+def _check_small(groups: Sequence[RowGroup], numbers: Sequence[int]) -> None:
+    """pyarrow allocates what a page header asks for, up to 2 GB. Small chunks are cheap to check first."""
+    chunks = [group.chunks[number] for group in groups for number in numbers]
+    if groups[0].source.layout.trusted and 0 < sum(chunk.stop - chunk.start for chunk in chunks) <= WINDOW_BYTES:
+        check_pages(chunks)
+
+
 def _miscounted() -> Damaged:
     return Damaged("it does not hold the number of rows that its footer gives")
 
@@ -117,6 +134,6 @@ def _exact_times(coarse: Iterator[Any], fine: Iterator[Any], file: File) -> Iter
             if len(micro) and (np.from_dlpack(micro) * 1000 != np.from_dlpack(nano)).any():
                 raise DataError(
                     f"Column {name!r} of {file} has INT96 nanoseconds, which only a copy can keep. "
-                    "Write Parquet to a folder, in the source's compression."
+                    "Write Parquet to a folder, from files that all have the same columns."
                 )
         yield batch

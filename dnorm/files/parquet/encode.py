@@ -44,11 +44,13 @@ class NewChunk:
         self.dictionary_size = len(head) + size
         return self._page(encoding, len(entries), head, *body)
 
-    def indices(self, row: list[int], body: memoryview) -> list[Piece]:
+    def indices(self, row: list[int], body: list[Piece], packed: bool) -> list[Piece]:
         """An old page of dictionary indices, under a header without its statistics."""
-        kind, raw_size, _, rows, nulls, encoding, level_encoding, levels, packed = row[page.TYPE : page.INFLATED]
-        more = (nulls, levels, bool(packed)) if kind == page.DATA_V2 else (0, 0, False, level_encoding)
-        return self._page(encoding, raw_size, _header(kind, raw_size, len(body), rows, encoding, *more), body)
+        kind, raw_size, _, rows, nulls, encoding, level_encoding, levels = row[page.TYPE : page.PACKED]
+        more = (nulls, levels, packed) if kind == page.DATA_V2 else (0, 0, False, level_encoding)
+        return self._page(
+            encoding, raw_size, _header(kind, raw_size, sum(map(len, body)), rows, encoding, *more), *body
+        )
 
     def plain(self, rows: int, levels: Piece, values: memoryview) -> list[Piece]:
         """Always a version 2 page, since only that can say that it is not compressed."""

@@ -22,6 +22,7 @@ from dnorm.model.values import Ints
 MAGIC = b"PAR1"
 SCHEMA, NUM_ROWS, ROW_GROUPS, KEY_VALUES, CREATED_BY, COLUMN_ORDERS, ENCRYPTION = range(2, 9)
 INT32, INT64, INT96, FLOAT, DOUBLE = range(1, 6)
+INTERVAL = 21
 PHYSICAL: dict[int, np.dtype[np.generic]] = {
     INT32: np.dtype("<i4"),
     INT64: np.dtype("<i8"),
@@ -95,6 +96,22 @@ class Layout:
     def columns(self) -> dict[str, range]:
         """The file's columns that make up each of the table's."""
         return {name: span for name, _, span in self._tree}
+
+    @cached_property
+    def types(self) -> list[int]:
+        """The physical type of each of the file's columns."""
+        return [thrift.to_int(e[1]) for e in self.elements[1:] if 1 in e and not (5 in e and thrift.to_int(e[5]))]
+
+    @cached_property
+    def copy_only(self) -> list[str]:
+        """Columns that pyarrow cannot be trusted to decode and write again: intervals, and INT96 inside others."""
+        stops = [place for _, place, _ in self._tree[1:]] + [len(self.elements)]
+        return [
+            name
+            for (name, place, span), stop in zip(self._tree, stops, strict=False)
+            if any(element.get(6) == thrift.i32(INTERVAL) for element in self.elements[place:stop])
+            or (name not in self.leaves and INT96 in self.types[span.start : span.stop])
+        ]
 
     @cached_property
     def width(self) -> int:

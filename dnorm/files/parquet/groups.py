@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from dnorm.files.parquet import thrift
 from dnorm.files.parquet.footer import Encrypted, Layout, read_footer, reading
-from dnorm.files.parquet.thrift import AT, EACH, VALUE, Damaged, path
+from dnorm.files.parquet.thrift import AT, EACH, TO, VALUE, Damaged, path
 from dnorm.files.reader import Reader, fetchers
 from dnorm.files.table import File, Survey, runs
 from dnorm.model.values import Ints
@@ -78,35 +77,39 @@ class ParquetSlice:
             return []
         data, width = reader.read_at(self.start, self.stop - self.start), self.layout.width
         tape = thrift.scan(data, 5, self.count)
-        groups = thrift.pivot(tape, 0, [0, path(1), path(3)])
+        groups = thrift.pivot(tape, 0, [0, path(1), path(3)]).tolist()
         table = thrift.pivot(tape, _PATHS[WHOLE], _PATHS)
-        if (groups[:, 1, VALUE] != width).any() or len(table) != self.count * width:
+        if any(columns[VALUE] != width for _, columns, _ in groups) or len(table) != self.count * width:
             raise Damaged("a row group does not have the schema's columns")
-        if (table[:, CRYPTO, AT] >= 0).any():
-            raise Encrypted
-        if (table[:, FILE_PATH, VALUE] > 0).any():
-            raise Damaged("its data is in other files")
-        _, codec, values, raw, size, first, _, dictionary = table[:, TYPE:BLOOM, VALUE].T
-        start = np.where((dictionary > 0) & ((dictionary < first) | (first == 0)), dictionary, first)
-        rows = groups[:, 2, VALUE]
-        outside = (start < 4) | (start > self.data_end) | (size <= 0) | (size > self.data_end - start)
-        if ((outside | (values < rows.repeat(width)) | (raw < 0)) & (rows.repeat(width) > 0)).any():
-            raise Damaged("a column chunk lies outside the data, or is too short")
-        plain = table[:, ENCODINGS, VALUE] & ~_PLAIN_ENCODINGS == 0
-        facts = np.column_stack([start, start + size, values, raw, codec, table[:, TYPE, VALUE], plain]).tolist()
-        chunks = [Chunk(reader, *row) for row in facts]
-        sizes, found = np.maximum(size, raw).reshape(self.count, width).sum(axis=1).tolist(), []
-        for number, (count, (at, to)) in enumerate(zip(rows.tolist(), groups[:, 0, AT:].tolist(), strict=True)):
-            own = slice(number * width, (number + 1) * width)
-            if count:
-                found.append(RowGroup(self, reader, count, sizes[number], chunks[own], data, at, to, table[own]))
+        found = []
+        for number, (whole, _, length) in enumerate(groups):
+            if rows := length[VALUE]:
+                own = table[number * width : (number + 1) * width]
+                chunks = [self._chunk(reader, values, rows) for values in own[:, :, VALUE].tolist()]
+                if [chunk.physical for chunk in chunks] != self.layout.types:
+                    raise Damaged("a column chunk does not have its column's type")
+                size = sum([max(chunk.stop - chunk.start, chunk.raw_size) for chunk in chunks])
+                found.append(RowGroup(self, reader, rows, size, chunks, data, whole[AT], whole[TO], own))
         return found
 
-    def codec(self) -> int | None:
-        """The one that its first row group uses throughout, if there is one."""
+    def _chunk(self, reader: Reader, fields: list[int], rows: int) -> Chunk:
+        """A field that is absent is -1."""
+        physical, codec, values, raw_size, size, first, _, dictionary = fields[TYPE:BLOOM]
+        start = dictionary if dictionary > 0 and (dictionary < first or not first) else first
+        if fields[CRYPTO] >= 0:
+            raise Encrypted
+        if fields[FILE_PATH] > 0:
+            raise Damaged("its data is in other files")
+        if not (4 <= start < start + size <= self.data_end and 0 < rows <= values and raw_size >= 0):
+            raise Damaged("a column chunk lies outside the data, or is too short")
+        plain = not fields[ENCODINGS] & ~_PLAIN_ENCODINGS
+        return Chunk(reader, start, start + size, values, raw_size, codec, physical, plain)
+
+    def codecs(self) -> list[int]:
+        """Those that it uses, the commonest first."""
         with reading(self.file), Reader(self.file) as reader:
-            used = {chunk.codec for group in self.row_groups(reader)[:1] for chunk in group.chunks}
-        return used.pop() if len(used) == 1 else None
+            used = Counter(chunk.codec for group in self.row_groups(reader) for chunk in group.chunks)
+        return [codec for codec, _ in used.most_common()]
 
 
 def survey(files: Sequence[File]) -> Survey:

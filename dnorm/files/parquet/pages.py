@@ -99,6 +99,14 @@ def read_pages(chunks: Sequence[Chunk]) -> Iterator[Pages]:
         raise Damaged("a column chunk's pages do not hold the number of values that the footer gives")
 
 
+def check_pages(chunks: Sequence[Chunk]) -> None:
+    most = np.array([max(BUFFER, chunk.raw_size) for chunk in chunks])
+    for _, table in read_pages(chunks):
+        entries = table[:, ROWS] * (table[:, TYPE] == DICTIONARY)
+        if (np.maximum(table[:, RAW_SIZE], entries) > most[table[:, CHUNK]]).any():
+            raise Damaged("a page is larger than its column chunk")
+
+
 @kernel
 def _find(
     data: Bytes, spans: Ints, count: int, most: int, place: Ints, table: Ints, rows: Ints, tape: Ints, stack: Ints

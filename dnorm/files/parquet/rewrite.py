@@ -14,6 +14,7 @@ from dnorm.files.parquet.decode import decode
 from dnorm.files.parquet.encode import NewChunk, Piece
 from dnorm.files.parquet.groups import RowGroup
 from dnorm.files.parquet.pages import read_pages, scratch
+from dnorm.files.parquet.repack import repack
 from dnorm.files.parquet.values import ColumnReader
 from dnorm.files.partitions import with_keys
 from dnorm.model.apply import Ledger, Mapped, Transform
@@ -23,8 +24,11 @@ Pieces = Iterator[tuple[int, list[Piece]]]
 """Bytes for the chunk with that number. They must be used before the next ones are asked for."""
 
 
-def new_chunks(groups: Sequence[RowGroup], column: str, transform: Transform, dtype: np.dtype[Any]) -> list[NewChunk]:
-    packer = Packer(groups[0].chunks[groups[0].source.layout.leaves[transform.sources[column]].number].codec)
+def new_chunks(
+    groups: Sequence[RowGroup], column: str, transform: Transform, dtype: np.dtype[Any], codec: int | None
+) -> list[NewChunk]:
+    source = groups[0].chunks[groups[0].source.layout.leaves[transform.sources[column]].number]
+    packer = Packer(source.codec if codec is None else codec)
     return [NewChunk(transform.targets[column], dtype, packer, group.rows) for group in groups]
 
 
@@ -62,8 +66,10 @@ def paged(
                 levels = holder[row[page.LEVELS_AT] :][: row[page.LEVELS]]
                 encoded, values = new[number].plain(row[page.ROWS], levels, values[:size]), values[size:]
                 counts[number] += row[page.COUNT]
+            elif (packer := new[number].packer).codec == reader.chunks[number].codec:
+                encoded = new[number].indices(row, [data[row[page.BODY] : row[page.STOP]]], bool(row[page.PACKED]))
             else:
-                encoded = new[number].indices(row, data[row[page.BODY] : row[page.STOP]])
+                encoded = new[number].indices(row, repack(row, data, reader.chunks[number], packer), bool(packer.codec))
             pieces.setdefault(number, []).extend(encoded)
         _observe(new, y.values, np.array(counts))
         yield from pieces.items()

@@ -19,8 +19,6 @@ ARROW_SCHEMA = b"ARROW:schema"
 TYPE, REPETITION, NAME, CHILDREN, FIELD_ID = 1, 3, 4, 5, 9
 _DESCRIBES_TYPE = (2, 6, 7, 8, 10)  # length, converted type, scale, precision, logical type
 _TYPE_ORDER = thrift.struct({1: thrift.struct({})}).data
-_FOREIGN_SCHEMAS = (b"parquet.avro.schema", b"avro.schema", b"parquet.proto.descriptor", b"iceberg.schema")
-"""Readers would take a column's old type from these. Without them, they take it from the file."""
 
 Changes = tuple[tuple[str, tuple[str, str]], ...]
 """Each written column, with the column that it came from and its dtype."""
@@ -64,12 +62,10 @@ def _key_values(layout: Layout, changes: Mapping[str, tuple[str, str]]) -> list[
     pairs = []
     for pair in map(thrift.fields, thrift.elements(layout.fields.get(KEY_VALUES))):
         key = thrift.to_bytes(pair[1])
-        if 2 in pair:
-            value = thrift.to_bytes(pair[2])
-            if key == ARROW_SCHEMA:
-                stored = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(value + b"==")))
-                value = base64.b64encode(retyped(stored, changes).serialize())
-            pair[2] = thrift.binary(mend_metadata({key: value}, changes)[key])
-        if key not in _FOREIGN_SCHEMAS:
-            pairs.append(thrift.struct(pair).data)
+        value = thrift.to_bytes(pair[2]) if 2 in pair else b""
+        if key == ARROW_SCHEMA and value:
+            stored = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(value + b"==")))
+            value = base64.b64encode(retyped(stored, changes).serialize())
+        for mended in mend_metadata({key: value}, changes).values():
+            pairs.append(thrift.struct(pair | {2: thrift.binary(mended)} if value else pair).data)
     return pairs

@@ -6,15 +6,19 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
 from typing import IO, Any
 
 import numpy as np
 
 from dnorm.files.parquet import rewrite
+from dnorm.files.parquet.codecs import Packer
 from dnorm.files.parquet.encode import NewChunk, Piece
 from dnorm.files.parquet.footer import Layout
 from dnorm.files.parquet.groups import ParquetSlice, RowGroup, windows
-from dnorm.files.parquet.schema import changed_layout
+from dnorm.files.parquet.repack import Repacked, repacked
+from dnorm.files.parquet.schema import Changes, changed_layout
 from dnorm.files.parquet.values import by_page
 from dnorm.files.parquet.writer import Writer
 from dnorm.model.apply import Ledger, Transform
@@ -22,15 +26,21 @@ from dnorm.model.apply import Ledger, Transform
 SPOOL_BYTES = 128 << 20
 
 
+@dataclass(frozen=True)
 class Splicer:
     """With no transform it only copies, which is how pieces are joined into one file."""
 
-    def __init__(self, transform: Transform | None, dtypes: Mapping[str, np.dtype[Any]], ledger: Ledger) -> None:
-        self.transform, self.dtypes, self.ledger = transform, dtypes, ledger
-        names = (
-            [(transform.targets[c], transform.sources[c], dtype) for c, dtype in dtypes.items()] if transform else []
-        )
-        self.changes = tuple((target, (source, dtype.name)) for target, source, dtype in names)
+    transform: Transform | None
+    dtypes: Mapping[str, np.dtype[Any]]
+    ledger: Ledger
+    codec: int | None = None
+    """For all chunks; or else each keeps its own."""
+
+    @cached_property
+    def changes(self) -> Changes:
+        if not (transform := self.transform):
+            return ()
+        return tuple((transform.targets[c], (transform.sources[c], dtype.name)) for c, dtype in self.dtypes.items())
 
     def writer(self, sink: IO[bytes], layout: Layout) -> Writer:
         return Writer(sink, changed_layout(layout, self.changes))
@@ -50,26 +60,14 @@ class Splicer:
         deque(turns, maxlen=0)
 
     def _window(self, groups: list[RowGroup], spool: _Spool, writer_for: Callable[[ParquetSlice], Writer]) -> None:
-        layout = groups[0].source.layout
-        out = changed_layout(layout, self.changes)
-        new: list[list[NewChunk | None]] = [[None] * out.width for _ in groups]
-        streams: dict[int, rewrite.Pieces] = {}
-        decode: dict[str, int] = {}
-        if transform := self.transform:
-            for column, dtype in self.dtypes.items():
-                number = out.leaves[transform.targets[column]].number
-                chunks = rewrite.new_chunks(groups, column, transform, dtype)
-                for own, chunk in zip(new, chunks, strict=True):
-                    own[number] = chunk
-                if by_page(groups, transform.sources[column]) and not transform.by_row:
-                    streams[number] = rewrite.paged(groups, column, chunks, transform, self.ledger)
-                else:
-                    decode[column] = number
-            for place, group in enumerate(groups if decode else ()):
-                wanted = {column: made for column, number in decode.items() if (made := new[place][number])}
-                for column, pieces in rewrite.decoded(group, wanted, transform, self.ledger):
-                    spool.add((place, decode[column]), pieces)
-        streams |= {number: rewrite.copied(groups, number) for number, chunk in enumerate(new[0]) if not chunk}
+        out = changed_layout(groups[0].source.layout, self.changes)
+        new, streams = self._changed(groups, out, spool)
+        for number in sorted(set(range(out.width)) - new.keys()):
+            if self.codec in (None, groups[0].chunks[number].codec):
+                streams[number] = rewrite.copied(groups, number)
+            else:
+                new[number] = moved = [Repacked(group, number, Packer(self.codec or 0)) for group in groups]
+                streams[number] = repacked(moved)
         if len(groups) > 1:  # their chunks are made a column at a time, but written a row group at a time
             for number in sorted(streams):
                 for place, pieces in streams.pop(number):
@@ -82,8 +80,24 @@ class Splicer:
                     writer.write(pieces)
                 for pieces in spool.take((place, number)):
                     writer.write(pieces, lasting=not spool.spilled)
-            writer.end_group(group, starts, new[place])
+            writer.end_group(group, starts, [new[n][place] if n in new else None for n in range(out.width)])
         writer.flush()
+
+    def _changed(
+        self, groups: list[RowGroup], out: Layout, spool: _Spool
+    ) -> tuple[dict[int, Sequence[NewChunk | Repacked]], dict[int, rewrite.Pieces]]:
+        """By output column, the new chunks, and their bytes to come unless they have been decoded into the spool."""
+        if not (transform := self.transform):
+            return {}, {}
+        numbers = {column: out.leaves[transform.targets[column]].number for column in self.dtypes}
+        new = {c: rewrite.new_chunks(groups, c, transform, dtype, self.codec) for c, dtype in self.dtypes.items()}
+        paged = {c for c in new if by_page(groups, transform.sources[c]) and not transform.by_row}
+        for place, group in enumerate(groups if len(paged) < len(new) else ()):
+            wanted = {column: chunks[place] for column, chunks in new.items() if column not in paged}
+            for column, pieces in rewrite.decoded(group, wanted, transform, self.ledger):
+                spool.add((place, numbers[column]), pieces)
+        streams = {numbers[c]: rewrite.paged(groups, c, new[c], transform, self.ledger) for c in paged}
+        return {numbers[column]: chunks for column, chunks in new.items()}, streams
 
 
 class _Spool:

@@ -36,8 +36,8 @@ def by_page(groups: Sequence[RowGroup], name: str) -> bool:
     leaf = groups[0].source.layout.leaves[name]
     for group in groups:
         chunk = group.chunks[leaf.number]
-        if chunk.physical != leaf.physical or chunk.values != group.rows:
-            raise Damaged(f"a chunk of column {name!r} does not match the schema or the row group")
+        if chunk.values != group.rows:
+            raise Damaged(f"a chunk of column {name!r} does not match its row group")
         if not (chunk.plain and group.source.layout.trusted):
             return False
     return leaf.dtype is not None and (chunk.codec == codecs.NONE or chunk.codec in codecs.INFLATE)

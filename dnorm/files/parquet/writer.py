@@ -13,6 +13,7 @@ from dnorm.files.parquet import thrift
 from dnorm.files.parquet.encode import NewChunk, Piece
 from dnorm.files.parquet.footer import MAGIC, Layout
 from dnorm.files.parquet.groups import RowGroup
+from dnorm.files.parquet.repack import Repacked
 from dnorm.files.parquet.thrift import AT, EACH, TO, VALUE, Damaged, Raw, path
 
 Edit = tuple[int, int, int]
@@ -60,7 +61,7 @@ class Writer:
                 self.sink.write(b"".join(some)[written:])  # so that a full disk says so
                 self.sink.flush()
 
-    def end_group(self, group: RowGroup, starts: Sequence[int], new: Sequence[NewChunk | None]) -> None:
+    def end_group(self, group: RowGroup, starts: Sequence[int], new: Sequence[NewChunk | Repacked | None]) -> None:
         """Its chunks have been written, at `starts`. Those that are not `new` are copies."""
         stop, raw_size = self.position, 0
         columns: list[bytes | _Indexed] = []
@@ -128,12 +129,12 @@ def _side(group: RowGroup, start: int, size: int) -> bytes:
     return group.reader.read_at(start, size)
 
 
-def _still_sorted(sorting: Raw | None, new: Sequence[NewChunk | None]) -> Raw | None:
+def _still_sorted(sorting: Raw | None, new: Sequence[NewChunk | Repacked | None]) -> Raw | None:
     """A changed column may have new ties or NaN, so the order holds only up to the first one."""
     kept = []
     for element in thrift.elements(sorting):
         number = thrift.to_int(thrift.fields(element).get(1, thrift.boolean(False)))
-        if not 0 <= number < len(new) or new[number]:
+        if not 0 <= number < len(new) or isinstance(new[number], NewChunk):
             break
         kept.append(element)
     return thrift.listed(kept) if kept else None
