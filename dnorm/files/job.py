@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -71,7 +72,7 @@ def rehearse(job: Job) -> Outcome:
 def run(job: Job) -> Outcome:
     seconds: dict[str, float] = {}
     listing, destination = _ends(job)
-    with staging(destination, _digest(job, listing)) as stage:
+    with _threads_for(job), staging(destination, _digest(job, listing)) as stage:
         check_workers_write(stage.place / OPEN)
         earlier = Commit(**record) if (record := stage.recall_json(COMMIT)) else None
         with _timed(seconds, "open"):
@@ -190,6 +191,18 @@ def _digest(job: Job, listing: Listing) -> str:
     files = [(file.relative, file.size, file.version) for file in listing.files]
     settings = __version__, str(job.source), work, job.format, job.compression, job.csv, bool(job.watcher)
     return hashlib.sha256(repr((settings, files)).encode()).hexdigest()[:32]
+
+
+def _threads_for(job: Job) -> AbstractContextManager[Any]:
+    """A thread that waits for an object store leaves its core idle, so each core gets two."""
+    waits = job.source.fs.async_impl or job.destination.fs.async_impl
+    # Dask's configuration is the whole process's, so runs in other threads leave it alone.
+    if not waits or job.memory_limit or threading.current_thread() is not threading.main_thread():
+        return nullcontext()
+    import dask.config
+    from dask.system import CPU_COUNT
+
+    return dask.config.set(num_workers=dask.config.get("num_workers", None) or 2 * CPU_COUNT)
 
 
 @contextmanager

@@ -15,8 +15,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from statistics import median
 
-from .rows import PEERS, ROWS, VARIANTS
+from . import buckets, clusters
+from .rows import PEERS, VARIANTS
+from .rows import ROWS as LOCAL_ROWS
 
+ROWS = LOCAL_ROWS + buckets.ROWS
 HEADER = [
     "Work",
     "Against",
@@ -111,6 +114,8 @@ def run_once(job, check):
 
 def measure(row, sides, options):
     """The runs of each side that did not fail, the warm-up first."""
+    if row in buckets.ROWS:
+        return buckets.measure(row, sides, options, execute, launch, child)
     jobs, runs = {}, {side: [] for side in sides}
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=options.data) as scratch:
         for turn in range(1 + options.repeats):
@@ -204,7 +209,7 @@ def parse_options():
     if options.rows < 1000 or options.repeats < 0:
         parser.error("--rows must be at least 1000, and --repeats at least 0")
     for name in options.names:
-        if not any(fnmatchcase(row.name, name) for row in ROWS):
+        if not any(fnmatchcase(known, name) for known in [*(row.name for row in ROWS), *clusters.ROWS]):
             parser.error(f"no row matches {name!r}: see --list")
     return options
 
@@ -212,10 +217,12 @@ def parse_options():
 def main():
     options, failed = parse_options(), False
     rows = [row for row in ROWS if any(fnmatchcase(row.name, name) for name in options.names)]
+    on_clusters = [row for row in clusters.ROWS if any(fnmatchcase(row, name) for name in options.names)]
     if options.list:
         for row in rows:
             for side in row.speed:
                 print(f"{row.name:30}{side:11}{describe(targets(row, side))}")
+        print(*on_clusters, sep="\n")
         return 0
     options.data.mkdir(parents=True, exist_ok=True)
     print(f"{options.rows:,} rows, {os.cpu_count()} cores, {options.repeats} repeats. Pairs: dnorm / peer.\n")
@@ -227,6 +234,7 @@ def main():
         failed |= len(results) <= len(others)
         for side in others or ["-"]:
             line(cells(row, side, results.get("dnorm"), results.get(side)))
+    failed |= clusters.report(on_clusters, options, execute, line)
     return int(failed)
 
 

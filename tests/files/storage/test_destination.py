@@ -56,9 +56,9 @@ def test_like_paths_on_two_stores_do_not_overlap(tmp_path, undisturbed):
         {"path": str(tmp_path / name), "target_protocol": "file", "target_options": {"auto_mkdir": True}}
         for name in ("one", "other")
     )
-    Site(one["path"]).filled()
-    dnorm.run("dir://in", "dir://in", storage_options=one, destination_options=other)
-    assert Site(other["path"]).read("in") == output(undisturbed)
+    Site(one["path"] + "/b").filled()
+    dnorm.run("dir://b/in", "dir://b/in", storage_options=one, destination_options=other)
+    assert Site(other["path"]).read("b/in") == output(undisturbed)
 
 
 def test_odd_keys_are_taken_literally(site, undisturbed):

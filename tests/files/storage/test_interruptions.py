@@ -119,8 +119,10 @@ def test_ctrl_c_waits_for_running_tasks_before_it_gives_up_the_claim(disk, monke
         return write_task(task, writing)
 
     monkeypatch.setattr(parts, "write_task", slow)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with pytest.raises(KeyboardInterrupt):
         disk.run()
+    signal.signal(signal.SIGINT, before)
     assert b"pid" in claims[0]
     assert b"released" in disk.read(".out.dnorm")["1.claim"]
 

@@ -98,7 +98,9 @@ def test_an_unknown_protocol_is_an_error_without_its_password():
     assert "hunter" not in str(caught.value)
 
 
-@pytest.mark.parametrize("url", ["s3://key:hunter/2@bucket/x", "abfs://box/x?sv=1&sig=hunter2", "memory://b/x?token=hunter2"])
+@pytest.mark.parametrize(
+    "url", ["s3://key:hunter/2@bucket/x", "abfs://box/x?sv=1&sig=hunter2", "memory://b/x?token=hunter2"]
+)
 def test_credentials_that_would_be_taken_for_a_name_are_refused(url):
     with pytest.raises(RecipeError, match="storage options") as caught:
         Location.of(url, NO_LOOKUP)
