@@ -175,7 +175,7 @@ def test_any_name_can_be_selected(dnorm, table, back, ending, name):
     dnorm(f"run in.{ending} one.{ending} -c", f"{name}=clip(low=0) | minmax(high=2)")
     assert back(f"one.{ending}") == columns | {name: [0, 2]}
     dnorm(f"run in.{ending} rest.{ending} --exclude", name)
-    assert back(f"rest.{ending}") == dict.fromkeys(columns, [-1, 1]) | {name: [1, 3]}
+    assert back(f"rest.{ending}") == {other: [-1, 1] for other in columns} | {name: [1, 3]}
 
 
 def test_a_path_that_looks_like_a_glob_is_taken_as_it_is(dnorm, put, tree):

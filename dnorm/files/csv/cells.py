@@ -91,11 +91,8 @@ class _Lexed:
     kinds: Bytes
     flags: int
 
-    def has(self, *kinds: int) -> bool:
-        return any(self.flags & 16 << kind for kind in kinds)
-
     def numbers(self, options: CsvOptions) -> pa.Array:
-        valid = _booleans(self.kinds != BLANK).buffers()[1] if self.has(BLANK) else None
+        valid = _booleans(self.kinds != BLANK).buffers()[1] if self.flags & BLANK else None
         if self.flags & INEXACT:
             text = _plain(self.text, self.decimal) if self.flags & RESPELT else self.text
             text = translate(text, b",", b".") if self.decimal == "," else text
@@ -120,14 +117,14 @@ def _lex_once(text: pa.Array, decimal: str, options: CsvOptions) -> _Lexed:
     """`text` starts at the start of its buffers, and its nulls have no bytes."""
     data, offsets = np.frombuffer(text.buffers()[2] or b"", np.uint8), _offsets(text).astype(np.int64)
     values, kinds = np.empty(len(text)), np.empty(len(text), np.uint8)
-    marks = ord(decimal), options.thousands in (None, OTHER[decimal])
-    flags = lexer.lex(data, offsets, len(text), *marks, *_spellings(options.na_values), lexer.POWERS, values, kinds)
+    rules = ord(decimal), options.thousands in (None, OTHER[decimal]), *_spellings(options.na_values)
+    flags = lexer.lex(data, offsets, len(text), *rules, lexer.POWERS, values, kinds)
     return _Lexed(text, decimal, values, kinds, flags)
 
 
 def _lex(text: pa.Array, decimal: str, options: CsvOptions) -> _Lexed:
     """Cells that the kernel cannot judge are spelt more plainly, and go through it again."""
-    if not (found := _lex_once(text, decimal, options)).has(ODD):
+    if not (found := _lex_once(text, decimal, options)).flags & ODD:
         return found
     if not bytes_of(text).isascii():
         text = pc.replace_substring_regex(pc.utf8_trim(text, _SPACES + "\t"), "^\u2212([^-])", r"-\1")
@@ -147,7 +144,7 @@ def _booleans(mask: NDArray[np.bool_]) -> pa.Array:
 def to_numbers(text: pa.Array, decimal: str, options: CsvOptions) -> pa.Array | None:
     """int64 or float64, or None if a cell is neither a number nor missing."""
     found = _lex(text, decimal, options)
-    return None if found.has(FOREIGN, WORD, ODD) else found.numbers(options)
+    return None if found.flags & (FOREIGN | WORD | ODD) else found.numbers(options)
 
 
 @dataclass(frozen=True)
@@ -196,7 +193,7 @@ def _first(text: pa.Array, where: NDArray[np.bool_], row: int) -> tuple[int, str
 
 def _with_words(text: pa.Array, found: _Lexed, words: NDArray[np.bool_], row: int) -> Tally:
     count = int(np.count_nonzero(words))
-    return Tally(int(np.count_nonzero(found.kinds)) - count, count, _first(text, words, row))
+    return Tally(int(np.count_nonzero(found.kinds != BLANK)) - count, count, _first(text, words, row))
 
 
 def _has_long(found: _Lexed, values: pa.Array) -> bool:
@@ -208,12 +205,12 @@ def _has_long(found: _Lexed, values: pa.Array) -> bool:
 
 
 def _tally(text: pa.Array, found: _Lexed, row: int, options: CsvOptions) -> tuple[Tally, pa.Array | None]:
-    if found.has(FOREIGN, WORD, ODD):
+    if found.flags & (FOREIGN | WORD | ODD):
         return _with_words(text, found, found.kinds >= FOREIGN, row), None
     values = found.numbers(options)
     tally = Tally(
         numbers=len(values) - values.null_count,
-        marked=_first(text, found.kinds == EITHER, row) if found.has(EITHER) else None,
+        marked=_first(text, found.kinds == EITHER, row) if found.flags & EITHER else None,
         fraction=values.type == pa.float64(),
         zeros=bool(found.flags & ZEROS),
         long=bool(found.flags & INEXACT) and _has_long(found, values),
@@ -234,10 +231,11 @@ def examine(
     tallies: dict[str, Tally] = {}
     kept, form, found = text, "text", None
     for mark in marks:
-        if found and not found.has(FOREIGN, ODD) and found.text is text:  # The first reading may tell the second.
-            if not found.has(MARKED, EITHER):
+        # The first reading may tell the second, unless it had to drop separators.
+        if found and found.text is text and not found.flags & (FOREIGN | ODD):
+            if not found.flags & (MARKED | EITHER):
                 return dict.fromkeys(marks, tallies[marks[0]]), kept, form
-            if found.has(MARKED):
+            if found.flags & MARKED:
                 tallies[mark] = _with_words(text, found, (found.kinds == MARKED) | (found.kinds == WORD), row)
                 break
         found = _lex(text, mark, options)
@@ -245,5 +243,5 @@ def examine(
         tallies[mark] = tally
         if values is not None and form == "text" and not tally.lossy:
             exact = not (tally.fraction or found.flags & RESPELT or options.na_values)
-            kept, form = values, mark if found.has(MARKED, EITHER) else "exact" if exact else "whole"
+            kept, form = values, mark if found.flags & (MARKED | EITHER) else "exact" if exact else "whole"
     return tallies, kept, form

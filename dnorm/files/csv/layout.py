@@ -15,8 +15,8 @@ from dnorm.files.csv.cells import MISSING, number_pattern
 from dnorm.files.csv.options import CsvOptions, Dialect
 from dnorm.files.csv.records import RECORD_LIMIT, Layout, compression_of, lines_of, opened, rows_of, too_long
 from dnorm.files.table import File
+from dnorm.recipe.select import MAX_COLUMNS
 
-COLUMN_LIMIT = 20_000
 _ROWS = 200
 _NUMBER = re.compile(f"{number_pattern('.')}|{number_pattern(',')}")
 _QUOTED = re.compile(r'(?<![^,;\t| \r\n])"(?:[^"]++|"")*+(?:"|\Z)')
@@ -164,8 +164,8 @@ def find_layout(file: File, options: CsvOptions, usual_header: bool | None) -> L
     text = text[len(above) :]
     bare, tsv = _QUOTED.sub('""', text), ".tsv" in file.location.name.lower()
     delimiter = options.delimiter or (sep[1] if sep and sep[1].isascii() else _delimiter(file, text, bare, tsv))
-    if any(line.count(delimiter) > COLUMN_LIMIT for line in bare.splitlines()):
-        raise DataError(f"{file} has more columns than the limit of {COLUMN_LIMIT:,}. Split it by columns.")
+    if any(line.count(delimiter) > MAX_COLUMNS for line in bare.splitlines()):
+        raise DataError(f"{file} has more columns than the limit of {MAX_COLUMNS:,}. Split it by columns.")
     below = re.split(r"[\r\n]+", bare.strip(), maxsplit=1)[-1]
     spaced = delimiter not in "\t " and f"{delimiter} " in below
     spaced = spaced and not re.search(rf"{re.escape(delimiter)}[^ \r\n]", below)

@@ -10,9 +10,9 @@ import numpy as np
 from dnorm.model.values import Floats, Ints
 from dnorm.stats.jit import Bytes, helper, kernel
 
-BLANK, WHOLE, REAL, MARKED, EITHER, FOREIGN, WORD, ODD = range(8)
+BLANK, WHOLE, REAL, MARKED, EITHER, FOREIGN, WORD, ODD = (1 << bit for bit in range(8))
 """Kinds of cell. Under the point: NA; 12; 1e3; 1.5; 1.234 or 1,234; 1,5; abc; and 1 000.5, which may be a number."""
-FRACTION, ZEROS, INEXACT, RESPELT = 1, 2, 4, 8
+FRACTION, ZEROS, INEXACT, RESPELT = (1 << bit for bit in range(8, 12))
 """Flags: not all integers; 007; a value that takes more than one rounding; a space, + or separator to drop."""
 SPACE, TAB, PLUS, MINUS, POINT, COMMA, ZERO, LOWER_E, APOSTROPHE = b" \t+-.,0e'"
 POWERS = np.array([float(10**power) for power in range(23)])
@@ -91,7 +91,7 @@ def lex(
     values: Floats,
     kinds: Bytes,
 ) -> int:
-    """Fills `values` and `kinds`. Gives the flags, and above them a bit for each kind that occurs.
+    """Fills `values` and `kinds`. Gives the bits of all kinds and flags that occur.
 
     `grouping` says that the other mark may separate thousands. `ends` cuts `spellings`, and closes with -1;
     `lengths` has, for each first byte, a bit for each length; `meanings` are their values.
@@ -106,10 +106,10 @@ def lex(
                 mantissa, places = _short(data, start + negative, size, decimal)
                 padded = (data[start + negative] == ZERO) & (size - places > 2)
                 if (mantissa >= negative) & (places != 0) & (not padded):
-                    either = (places == 3) & (4 < size) & (size < 8) & (mantissa >= 1000)
+                    either = (places == 3) & (size > 4) & (size < 8) & (mantissa >= 1000)
                     kinds[row] = kind = WHOLE + (places > 0) * (MARKED - WHOLE) + either * (EITHER - MARKED)
                     values[row] = mantissa * (1 - 2 * negative) / powers[max(places, 0)]
-                    flags |= 16 << kind | FRACTION * (places > 0)
+                    flags |= kind | FRACTION * (places > 0)
                     continue
         while start < stop and (data[start] == SPACE or data[start] == TAB):
             start, flags = start + 1, flags | RESPELT
@@ -156,5 +156,5 @@ def lex(
                 elif at < stop or not whole + places:
                     kind = _word_or_odd(data, start, stop)
         values[row], kinds[row] = value, kind
-        flags |= 16 << kind
+        flags |= kind
     return flags

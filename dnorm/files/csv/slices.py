@@ -37,7 +37,7 @@ class Span:
             whole = parse(block, self.layout)
             batch = without_spacing(whole, self.layout)
             if found:
-                found.ascii &= block.isascii()
+                found.ascii &= self.layout.ascii and block.isascii()
                 found.spacing += whole.num_rows - batch.num_rows
             if batch.num_rows:
                 yield batch

@@ -15,7 +15,7 @@ import pyarrow as pa
 from dnorm.engine.tasks import run_all
 from dnorm.errors import DataError, some_of
 from dnorm.files.csv.cells import OTHER, Tally
-from dnorm.files.csv.layout import COLUMN_LIMIT, encoding_of, find_layout, undecodable
+from dnorm.files.csv.layout import encoding_of, find_layout, undecodable
 from dnorm.files.csv.options import CsvOptions
 from dnorm.files.csv.records import Layout, OpenQuote, RaggedRow, last_record_end, opened
 from dnorm.files.csv.slices import CsvSlice, Scan, Span, scan
@@ -91,8 +91,6 @@ def _gather(scans: Sequence[Scan]) -> _Scanned:
     names, filled = list(layout.names), set().union(*(found.filled for found in scans))
     while len(names) > layout.required and names[-1] not in filled:  # Trailing delimiters.
         names.pop()
-    if len(names) > COLUMN_LIMIT:
-        raise DataError(f"{layout.file} has more columns than the limit of {COLUMN_LIMIT:,}.")
     sums = (t.last and t.numbers > 2 and math.isclose(t.sum, 2 * t.last, rel_tol=1e-3) for t in tallies.values())
     if any(map(_TOTAL.fullmatch, scans[-1].last)) and any(sums):
         raise DataError(f"{layout.file}, data row {rows:,}, is a row of totals and would skew the fit. Remove it.")

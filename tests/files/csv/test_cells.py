@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from dnorm.files.csv.cells import MISSING, OTHER, examine, number_pattern, to_numbers
@@ -25,6 +25,8 @@ def meaning(cell, mark):
 
 
 @settings(max_examples=600)
+@example(["1,234,567"], False)
+@example(["\u22121,234", "\u00a0NA"], False)
 @given(st.lists(CELLS, min_size=1, max_size=3), st.booleans())
 def test_cells_mean_what_the_pattern_and_python_say(cells, padded):
     cells = [*cells, *["1"] * 9 * padded]  # The last few bytes take the kernel's general path.
