@@ -158,7 +158,9 @@ class boxcox(Step):
         return (self.family,) if self.lmbda is None else ()
 
     def solve(self, fitted: Estimate | None = None) -> tuple[Op, ...]:
-        return self.family.ops(np.array([self.lmbda]) if fitted is None else fitted.lmbda)
+        if fitted is None:
+            return self.family.ops(np.array([self.lmbda]), np.zeros(1))
+        return self.family.ops(fitted.lmbda, fitted.pivot)
 
 
 @dataclass(frozen=True, repr=False)

@@ -29,6 +29,8 @@ GOLDEN = (math.sqrt(5) - 1) / 2
 class Estimate(NamedTuple):
     rows: Floats
     lmbda: Floats
+    pivot: Floats
+    """0; or the mean logarithm, to subtract first where the plain formula would overflow or collapse."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,9 @@ class Lambda:
     def logarithm(self) -> Op:
         return Symlog() if self.signed else Log()
 
-    def ops(self, lmbda: Floats | float) -> tuple[Op, ...]:
+    def ops(self, lmbda: Floats, pivot: Floats) -> tuple[Op, ...]:
+        if pivot.any():
+            return self.logarithm, Affine(pivot, 1.0), Power(lmbda, 2.0 * (self.signed & (pivot == 0)))
         return self.logarithm, Power(lmbda, 2.0 * self.signed)
 
     def scans(self, budget: Budget) -> int:
@@ -50,7 +54,8 @@ class Lambda:
         view = (*view, self.logarithm)
         logs, tally = yield [Ask(view, Spread()), Ask(view, Count(budget.room, 128, FIRST_CAP))]
         likelihood = _Likelihood(logs, self.signed)
-        low, high = likelihood.bounds()
+        plain = likelihood.plain_bounds()
+        low, high = likelihood.bounds(*plain)
         lmbda = likelihood.optimum(tally, low, high)
         step = np.divide(1e-4, logs.sd, out=np.ones_like(low), where=logs.sd > 1e-300)
         unsure = tally.shift > 0
@@ -64,7 +69,8 @@ class Lambda:
                 moved = (lmbda + move * step).clip(low, high)
                 lmbda, unsure = moved, abs(moved - lmbda) > 4 * step
         lmbda = np.where(no_spread(logs.min, logs.max), 1.0, lmbda)
-        return Estimate(logs.rows, np.where(logs.rows == 0, np.nan, lmbda))
+        centred = ((lmbda < plain[0]) | (lmbda > plain[1])) & likelihood.can_centre
+        return Estimate(logs.rows, np.where(logs.rows == 0, np.nan, lmbda), np.where(centred, logs.mean, 0.0))
 
 
 class _Likelihood:
@@ -77,6 +83,7 @@ class _Likelihood:
         self.offset = 2.0 * (signed & ~mixed & (logs.min < 0))
         self.pivot = np.where(mixed, 0.0, logs.mean)
         self.centre = Affine(self.pivot, 1.0)
+        self.can_centre = ~mixed & (self.offset == 0) & (logs.max - logs.min > 1e-300) & ~no_spread(logs.min, logs.max)
 
     def ops(self, lmbda: Floats) -> tuple[Op, ...]:
         return self.centre, Power(lmbda - self.offset, self.bend)
@@ -87,8 +94,13 @@ class _Likelihood:
         with np.errstate(all="ignore"):
             return np.nan_to_num(np.log(transformed.sd) - lmbda * slope, nan=0.0, neginf=0.0)
 
-    def bounds(self) -> tuple[Floats, Floats]:
-        """Where the results neither overflow nor collapse into one value."""
+    def bounds(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """Wider than the plain ones, where the logarithms can be centred."""
+        reach = np.divide(OVERFLOW, self.logs.max - self.logs.min, out=np.zeros_like(low), where=self.can_centre)
+        return np.where(self.can_centre, -reach, low), np.where(self.can_centre, reach, high)
+
+    def plain_bounds(self) -> tuple[Floats, Floats]:
+        """Where the plain formula's results neither overflow nor collapse into one value."""
         least, greatest, mean = self.logs.min, self.logs.max, self.logs.mean
         with np.errstate(all="ignore"):
             reach = OVERFLOW / np.maximum(greatest - least, np.maximum(abs(least), abs(greatest)))
