@@ -51,6 +51,7 @@ def staging(destination: Destination, job: str) -> Iterator[Stage]:
         if any(not CLAIM.fullmatch(name) for name in root.names()):
             claim.check()
             _clear(root, lambda name: name == job or CLAIM.fullmatch(name))
+            place.make_folder()
             found = {name: info["size"] for name, info in place.files().items()}
         (place / OPEN).write(b"")
         yield Stage(place, claim, found)
