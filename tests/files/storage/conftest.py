@@ -14,7 +14,7 @@ from tests.servers import Proxy, require_weed, s3_server
 def small_and_quick(monkeypatch):
     """Each file is a task of its own, and nothing waits long to try again."""
     monkeypatch.setattr(dataset, "PART_BYTES", (1, 1))
-    monkeypatch.setattr(failures, "PAUSES", (0.01, 0.01))
+    monkeypatch.setattr(failures, "PAUSES", (0.01,) * 6)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 

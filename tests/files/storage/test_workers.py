@@ -28,9 +28,10 @@ def arm(site, at, fuse):
 
 @pytest.fixture(scope="module")
 def client():
+    """A worker for each test to kill, and one to finish."""
     options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        LocalCluster(n_workers=3, threads_per_worker=1, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
@@ -39,8 +40,7 @@ def client():
 @pytest.mark.parametrize("at", [r"in/b\.parquet", r"\.out\.dnorm/.*/[^.]*\.part"], ids=["scan", "write"])
 def test_a_killed_worker_changes_nothing(at, undisturbed, client, disk, tmp_path):
     (fuse := tmp_path / "fuse").touch()
-    client.wait_for_workers(2)
-    client.run(arm, disk.path, at, str(fuse))
+    client.run(arm, disk.path, at, str(fuse), on_error="ignore")
     with dask.config.set(scheduler=client):
         disk.run()
     assert not fuse.exists()
