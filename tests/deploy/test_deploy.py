@@ -89,7 +89,8 @@ def host(tmp_path_factory):
         *(f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")),
     ]
     ports = [f"-{name}={port}" for name, port in zip(inner, free_ports(len(inner)), strict=True)]
-    with started(["weed", *command, *ports, "-volume.minFreeSpace=0"], environment, cwd=host.folder):
+    quick = ["-volume.minFreeSpace=0", "-master.electionTimeout=300ms", "-master.heartbeatInterval=100ms"]
+    with started(["weed", *command, *ports, *quick], environment, cwd=host.folder):
         wait_until(lambda: answers(host.local(SERVICES["s3"]["healthcheck"]["test"][-1])))
         finished(*host.service("sample"))
         yield host
