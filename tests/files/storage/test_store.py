@@ -116,10 +116,10 @@ def test_credentials_that_would_be_taken_for_a_name_are_refused(url):
         {"endpoint_url": "http://me:hunter2@127.0.0.1:x"},
     ],
 )
-def test_wrong_storage_options_are_an_error_without_them(bucket, wrong, caplog):
+def test_wrong_storage_options_are_an_error_without_them(bucket, proxy, wrong, caplog):
     caplog.set_level(logging.INFO)
     with pytest.raises(StorageError) as caught:
-        bucket.run(storage_options=bucket.options | wrong)
+        bucket.run(storage_options=proxy.options | wrong)
     said = "".join(traceback.format_exception(caught.value)) + caplog.text
     assert "hunter2" not in said and SECRET not in said
 
