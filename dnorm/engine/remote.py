@@ -15,8 +15,9 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 import dask.config
+from dask.highlevelgraph import HighLevelGraph
 from distributed import KilledWorker, get_worker, worker_client
-from distributed.worker import thread_state
+from distributed.utils import thread_state  # type: ignore[attr-defined]
 
 import dnorm
 from dnorm.engine import gate
@@ -68,13 +69,14 @@ class Runner:
 
 
 def compute(client: Any, graph: Mapping[Any, Any], key: Any, run: str, advance: Callable[[], None] | None) -> Any:
+    layered = HighLevelGraph({run: graph}, {run: set()})  # Dask would hash a plain dict, at milliseconds a task
     # Called from a task, it must hand that task's thread back, or a small cluster would wait for itself.
     with worker_client() if getattr(thread_state, "key", None) else nullcontext():
         await_workers(client)
         with _listening(client, run) as inbox:
             # Dask takes a large graph for data sent by mistake, but a list of parts only says where the data is.
             with _lock, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}), reaching(client):
-                (future,) = client.get(graph, [key], sync=False)
+                (future,) = client.get(layered, [key], sync=False)
             try:
                 future.add_done_callback(lambda _: inbox.put(None))
                 _watch(client, future, inbox, advance)

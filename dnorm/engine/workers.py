@@ -76,9 +76,16 @@ def wrong_version(who: str, theirs: str | None, ours: str) -> StorageError:
 
 def _check_versions(client: Any) -> set[str]:
     """The scheduler needs dnorm too, since it unpickles the graph."""
-    found = client.get_versions(packages=["dnorm"])
-    nodes = {"The scheduler": found["scheduler"]} | {f"The worker {at}": own for at, own in found["workers"].items()}
-    for who, versions in nodes.items():
-        if (theirs := versions["packages"].get("dnorm")) != __version__:
+
+    def version() -> str | None:  # nested, so that it is sent whole and runs where dnorm is missing
+        try:
+            return str(__import__("dnorm").__version__)
+        except (ImportError, AttributeError):
+            return None
+
+    workers = client.run(version, on_error="ignore")
+    nodes = {"The scheduler": client.run_on_scheduler(version)} | {f"The worker {at}": v for at, v in workers.items()}
+    for who, theirs in nodes.items():
+        if theirs != __version__:
             raise wrong_version(who, theirs, __version__)
-    return set(found["workers"])
+    return set(workers)

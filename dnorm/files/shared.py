@@ -48,7 +48,8 @@ async def _try(probe: bytes) -> str | None:
     import asyncio
 
     try:
-        return await asyncio.to_thread(lambda: pickle.loads(probe)())
+        problem: str | None = await asyncio.to_thread(lambda: pickle.loads(probe)())
+        return problem
     except ImportError as error:
         return f"It cannot import {error.name}."
     except DnormError as error:

@@ -19,7 +19,7 @@ import pytest
 import yaml
 
 from tests.cluster.processes import ROOT, finished, require, started, wait_until, write_trips
-from tests.servers import KEY, SECRET, S3, free_ports, require_weed
+from tests.servers import KEY, S3, SECRET, free_ports, require_weed
 
 DEPLOY = ROOT / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
