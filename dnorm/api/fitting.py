@@ -56,7 +56,7 @@ def fit(
     a mapping from column name or glob to chain, or the path of a TOML recipe file.
     """
     work, limit = read_recipe(recipe, options, storage_options), parse_size(memory_limit)
-    with opened(data, storage_options, csv) as source:
+    with opened(data, storage_options, csv, by=work[1].by) as source:
         return Model(fit_source(source, Plan.of(source.fields, *work), limit).fitted)
 
 
@@ -70,7 +70,7 @@ def explain(
 ) -> Plan:
     """The columns, steps and scans that `fit` would take. Reads only the schema, which for CSV means parsing it."""
     work = read_recipe(recipe, options, storage_options)
-    with opened(data, storage_options, csv, scans=False) as source:
+    with opened(data, storage_options, csv, scans=False, by=work[1].by) as source:
         return Plan.of(source.fields, *work)
 
 
@@ -89,6 +89,7 @@ def opened(
     csv: CsvOptions | None = None,
     remembered: Mapping[str, Any] | None = None,
     scans: bool = True,
+    by: Sequence[str] = (),
 ) -> Iterator[engine.Source]:
     """Any kind of data, as a source to scan."""
     with ExitStack() as stack:
@@ -105,7 +106,7 @@ def opened(
         listing, scratch = list_files(Location.of(data, storage_options)), None
         if scans and listing.format == "csv" and not current_client():
             scratch = Location.of(stack.enter_context(tempfile.TemporaryDirectory(prefix="dnorm-")))
-        yield Dataset.open(listing, csv or CsvOptions(), remembered or {}, scratch)
+        yield Dataset.open(listing, csv or CsvOptions(), remembered or {}, scratch, by)
 
 
 def read_recipe(
@@ -126,6 +127,8 @@ def read_recipe_file(url: Url, storage_options: StorageOptions) -> tuple[Recipe,
     from dnorm.recipe.parse import parse_toml
 
     place = Location.of(url, storage_options)
+    if not place.exists():
+        raise RecipeError(f"There is no recipe file at {place}.")
     return parse_toml(place.read(), str(place))
 
 

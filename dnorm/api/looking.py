@@ -80,7 +80,7 @@ def drift(
     fitted = (model if isinstance(model, Model) else load(model, storage_options)).fitted
     source = _source(data, storage_options)
     page = report_place(report, storage_options, overwrite, source, _source(model, storage_options))
-    with opened(data, storage_options, csv, fitted.reading, scans=False) as table:
+    with opened(data, storage_options, csv, fitted.reading, scans=False, by=fitted.options.by) as table:
         found = drifts.drift(fitted, table, _label(data, source), limits, getattr(table, "notes", []))
     write_report(page, found)
     return found

@@ -62,7 +62,16 @@ class Model:
         """What was learned, with a row for each column and group."""
         import pandas as pd
 
-        tables = [pd.DataFrame(table) for table in describe.parameters(self._fitted)]
+        # As objects, since pandas would turn whole keys into floats beside a null one.
+        tables = [
+            pd.DataFrame(
+                {
+                    head: pd.Series(own, dtype=object) if isinstance(own, list) and None in own else own
+                    for head, own in table.items()
+                }
+            )
+            for table in describe.parameters(self._fitted)
+        ]
         return pd.concat(tables, ignore_index=True)
 
     def update(
@@ -75,7 +84,7 @@ class Model:
         from dnorm.recipe.select import check_fields
 
         plan = mergeable_plan(self._fitted)
-        with opened(data, storage_options, csv, self._fitted.reading) as source:
+        with opened(data, storage_options, csv, self._fitted.reading, by=plan.options.by) as source:
             Transform(self._fitted).check([field.name for field in source.fields])
             check_fields(source.fields, [*self._fitted.columns], plan.options.by)
             try:
@@ -101,10 +110,9 @@ def load(path: Url, storage_options: Mapping[str, Any] | None = None) -> Model:
     from dnorm.files.store import Location
 
     place = Location.of(path, storage_options)
-    if not place.exists():
+    if not (info := place.info()) or info["type"] == "directory":
         raise ModelError(f"There is no model at {place}.")
-    with place.guard("read"):
-        codec.check_size(place.fs.size(place.path), f"The model {place}")
+    codec.check_size(info["size"] or 0, f"The model {place}")
     return Model(codec.loads(place.read(), str(place)))
 
 

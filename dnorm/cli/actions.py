@@ -22,6 +22,7 @@ from dnorm.files.csv.options import CsvOptions
 from dnorm.files.listing import list_files
 from dnorm.files.store import Location
 from dnorm.model.apply import Transform
+from dnorm.model.describe import counted
 from dnorm.model.options import Options
 from dnorm.recipe.parse import Recipe, parse_chain
 from dnorm.recipe.plan import Plan
@@ -87,7 +88,7 @@ def run(
     if write.dry_run:
         outcome = job.rehearse(planned)
         what = outcome.plan or models.Model(work.fitted)  # type: ignore[union-attr]
-        display.plan(what, outcome.dataset, f"{destination} ({outcome.files:,} files)", common)
+        display.plan(what, outcome.dataset, f"{planned.destination} ({counted(outcome.files, 'file')})", common)
     else:
         display.run(carry_out(planned, page), common)
 
@@ -111,10 +112,10 @@ def fit(
 
         page = looking.report_place(report, storage, write.overwrite, Location.of(source, storage), place)
     dataset: Any
-    with opened(source, storage, csv_options(csv), scans=not write.dry_run) as dataset:
+    with opened(source, storage, csv_options(csv), scans=not write.dry_run, by=work[1].by) as dataset:
         plan = Plan.of(dataset.fields, *work)
         if write.dry_run:
-            return display.plan(plan, dataset, path, common)
+            return display.plan(plan, dataset, str(place), common)
         limit = parse_size(cluster.memory_limit)
         compared = None if report is None else looking.fit_compared(dataset, plan, limit)
         model = models.Model(compared.remembered() if compared else fit_source(dataset, plan, limit).fitted)

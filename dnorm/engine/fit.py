@@ -92,7 +92,10 @@ def solve(
             ]
             for name, (_, own) in waiting.items()
         }
-        found = read(Scan(asks, options, None if first else groups, memory), number)
+        scan = Scan(asks, options, None if first else groups, memory)
+        if options.by:
+            scan.check_room(len(groups))
+        found = read(scan, number)
         if first:
             groups, rows = GroupTable(found.keys), found.rows
             if not rows.any():

@@ -64,7 +64,7 @@ class Scan:
             raise DataError(
                 f"This recipe takes {self.group_bytes:,} bytes for each group, so {self.memory // self.group_bytes:,} "
                 f"groups fit in {self.memory / 1e6:,.0f} MB, and there are at least {groups:,}. Use fewer groups "
-                "or columns, a method without quantiles, or a higher memory_limit (--memory-limit)."
+                "or columns, fewer knots, a method such as zscore, or a higher memory_limit (--memory-limit)."
             )
 
 

@@ -30,6 +30,7 @@ PARTS = 16
 PART_BYTES = 8 << 20, 512 << 20
 """A source is cut into about PARTS parts, within these sizes. The machine has no say, so all give the same bits."""
 PART_FILES = 256
+IN_PATH = "is a partition key: it is in the folders' names, which are mirrored as they are. Fit without it."
 STRAY, DIGITS, INDEX = b"dnorm.stray", b"dnorm.digits", b"dnorm.index"
 """How the CSV reader marks a field: numbers with a stray word, digits such as 007, and a pandas index."""
 
@@ -41,14 +42,19 @@ class Dataset:
 
     @classmethod
     def open(
-        cls, listing: Listing, csv: CsvOptions, remembered: Mapping[str, Any], scratch: Location | None = None
+        cls,
+        listing: Listing,
+        csv: CsvOptions,
+        remembered: Mapping[str, Any],
+        scratch: Location | None,
+        by: Sequence[str],
     ) -> Dataset:
         check_workers_read(listing.files[0])
         if listing.format == "parquet":
             return cls(listing, groups.survey(listing.files))
         from dnorm.files.csv.survey import survey
 
-        return cls(listing, survey(listing.files, csv, remembered, scratch))
+        return cls(listing, survey(listing.files, csv, remembered, scratch, {*by, *",".join(by).split(",")}))
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -95,7 +101,7 @@ class Dataset:
                 field = replace(field, reserved="stored index")
             fields.append(replace(field, reserved="partition key") if field.name in self.keys else field)
         added = [name for name in self.keys if name not in self.schema.names]
-        return fields + [Field(name, "a partition key", reserved="partition key") for name in added]
+        return fields + [Field(name, "key", reserved="partition key", problem=f"{name!r} {IN_PATH}") for name in added]
 
     @property
     def notes(self) -> list[str]:

@@ -129,8 +129,9 @@ def _prepare(
         _check_free(job, destination, (), earlier)  # at once, since opening CSV reads all of it
     if job.model and not (stage and earlier and job.model.recall() == _saved(job, stage)):
         check_side_file(job.model, listing, job.overwrite)
-    remembered = job.work.fitted.reading if isinstance(job.work, Transform) else {}
-    dataset = Dataset.open(listing, job.csv, remembered, stage.place if stage else None)
+    work = job.work
+    remembered, options = (work.fitted.reading, work.fitted.options) if isinstance(work, Transform) else ({}, work[1])
+    dataset = Dataset.open(listing, job.csv, remembered, stage.place if stage else None, options.by)
     pieces = plan_outputs(dataset, destination.single, job.format, job.compression)
     names = {piece.name for piece in pieces}
     if job.overwrite:

@@ -11,9 +11,10 @@ from typing import Any, Literal
 from fsspec.utils import glob_translate
 
 from dnorm.errors import DataError, some_of
+from dnorm.files.failures import retried
 from dnorm.files.partitions import partitioned
 from dnorm.files.reader import fetchers
-from dnorm.files.store import Location
+from dnorm.files.store import Location, version_of
 from dnorm.files.table import File
 
 Format = Literal["parquet", "csv"]
@@ -56,11 +57,15 @@ def is_hidden(relative: str) -> bool:
 
 
 def list_files(source: Location) -> Listing:
+    return retried(lambda: _listed(source))
+
+
+def _listed(source: Location) -> Listing:
     with source.guard("list"):
         root, entries = _entries(source)
     prefix = root.path.rstrip("/") + "/"
     files = [
-        File(replace(root, path=path), path.removeprefix(prefix), int(info["size"]), _version(info))
+        File(replace(root, path=path), path.removeprefix(prefix), int(info["size"]), version_of(info))
         for path, info in sorted(entries.items(), key=lambda entry: _natural(entry[0]))
         if info["type"] != "directory" and not path.endswith("/")
     ]
@@ -80,8 +85,7 @@ def list_files(source: Location) -> Listing:
 
 def _entries(source: Location) -> tuple[Location, Mapping[str, Any]]:
     """A name that exists is taken literally, even if it looks like a glob."""
-    if source.exists():
-        info = source.fs.info(source.path)
+    if info := source.info():
         return (source, source.find()) if info["type"] == "directory" else (source.parent, {source.path: info})
     if not (magic := re.search(r"[*?[]", source.path)):
         raise DataError(f"{source} does not exist.")
@@ -147,11 +151,6 @@ def _contents(folder: Location) -> list[str]:
 
 def _sniff(file: File) -> Format:
     return "parquet" if file.size >= 4 and file.location.read(0, 4) in (b"PAR1", b"PARE") else "csv"
-
-
-def _version(info: Mapping[str, Any]) -> str:
-    marks = (info.get(key) for key in ("ETag", "etag", "generation", "mtime", "LastModified", "created"))
-    return str(next((mark for mark in marks if mark is not None), ""))
 
 
 def _natural(path: str) -> list[tuple[int, str]]:

@@ -11,7 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from dnorm.errors import OutputError, RecipeError
+from dnorm.engine.containers.arrow import pandas_indexes
+from dnorm.errors import DataError, OutputError, RecipeError
 from dnorm.files.dataset import PART_FILES, Dataset
 from dnorm.files.listing import ENDING, Format, format_of
 from dnorm.files.parquet import codecs
@@ -71,6 +72,8 @@ def plan_outputs(dataset: Dataset, single: str | None, format: str | None, compr
     limit = min(max(dataset.size // 8, WHOLE_BYTES[0]), WHOLE_BYTES[1])
     pieces = []
     for name, kind, own, schema in files:
+        if kind == "csv" or own[0].file is not own[-1].file:
+            _check_no_range_index(dataset, own)
         if kind == "csv":
             if compression:
                 raise RecipeError("compression is for Parquet output. For CSV, end the file's name in .gz.")
@@ -90,6 +93,17 @@ def plan_tasks(dataset: Dataset, pieces: Sequence[Piece]) -> list[list[Piece]]:
     """Only small pieces share a task, so that little is lost with an interrupted one."""
     size = min(dataset.part_bytes, 32 << 20)
     return runs(pieces, lambda piece: max(piece.size, size // PART_FILES), size)
+
+
+def _check_no_range_index(dataset: Dataset, slices: Sequence[Any]) -> None:
+    """pandas keeps consecutive ids in a file's metadata, where they hold only for that file, as Parquet."""
+    for piece in slices:
+        for index in pandas_indexes(dataset.survey.schemas[piece.file.relative]):
+            if isinstance(index, dict) and index.get("name") is not None:
+                raise DataError(
+                    f"{piece.file} keeps its pandas index {index['name']!r} outside its columns, so this output would "
+                    "lose it. Write Parquet to a folder, or save the source with index=True."
+                )
 
 
 def _renamed(name: str, format: str | None) -> str:

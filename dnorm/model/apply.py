@@ -127,6 +127,8 @@ class Transform:
 
     def find(self, keys: Sequence[Key]) -> Ints:
         options, rows = self.fitted.options, self.fitted.groups.find(keys)
+        for number in np.flatnonzero(rows < 0).tolist():
+            rows[number] = self.fitted.groups.resembling(keys[number])
         if options.unseen == "global":
             rows[rows < 0] = self.fitted.groups.find([EVERYTHING])[0]
         elif options.unseen == "error" and (rows < 0).any():

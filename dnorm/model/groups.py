@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ Key = tuple[Scalar, ...]
 EVERYTHING: Key = ()
 """The key of the group that holds all rows. An ungrouped fit has no other."""
 MAX_GROUPS = 1_000_000
+_WORDS = {"true": True, "false": False, "na": None, "nan": None, "null": None}
 
 
 class Factor(NamedTuple):
@@ -61,6 +64,23 @@ def _spelling(key: Key) -> tuple[str | None, ...]:
     return tuple([None if v is None else str(v).lower() if type(v) is bool else str(v) for v in key])
 
 
+def _meaning(value: Scalar) -> Scalar:
+    """What a key in a CSV file or a folder's name stands for, if it is more than text."""
+    if not isinstance(value, str):
+        return value
+    if value.lower() in _WORDS:
+        return _WORDS[value.lower()]
+    for parse in (int, float, datetime.datetime.fromisoformat):
+        with suppress(ValueError, OverflowError):
+            return scalar(parse(value))
+    return value
+
+
+def _may_match(one: Scalar, other: Scalar) -> bool:
+    """Two texts, such as "1.1" and "1.10", are two keys unless they are times."""
+    return one == other or not (isinstance(one, str) and isinstance(other, str)) or isinstance(_meaning(one), str)
+
+
 def combine(factors: Sequence[Factor]) -> tuple[Array, list[Key]]:
     """A code for each row, and the key of each code. Every key occurs."""
     codes, size = factors[0].codes, len(factors[0].values)
@@ -96,6 +116,22 @@ class GroupTable:
     def find(self, keys: Iterable[Key]) -> Ints:
         """The row of each key, or -1."""
         return np.array([self._rows.get(_spelling(key), -1) for key in keys], np.int64)
+
+    def resembling(self, key: Key) -> int:
+        """The row of the one key that `key` could be another spelling of, as "2.0" is of 2; or -1."""
+        rows = [
+            row
+            for row in self._meanings.get(tuple(map(_meaning, key)), ())
+            if all(_may_match(*pair) for pair in zip(key, self.keys[row], strict=True))
+        ]
+        return rows[0] if len(rows) == 1 else -1
+
+    @cached_property
+    def _meanings(self) -> dict[Key, list[int]]:
+        rows: dict[Key, list[int]] = {}
+        for row, key in enumerate(self.keys):
+            rows.setdefault(tuple(map(_meaning, key)), []).append(row)
+        return rows
 
     def add(self, keys: Iterable[Key]) -> Ints:
         """The row of each key, with new rows for new keys."""

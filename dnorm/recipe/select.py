@@ -50,7 +50,7 @@ def select(fields: Sequence[Field], recipe: Recipe, options: Options) -> Selecti
     options = replace(options, by=tuple(by), exclude=tuple(exclude))
     for key in options.by:
         if key not in table:
-            raise _no_such(key, "to group by", table)
+            raise RecipeError(f"{_no_such(key, 'to group by', table)} An index must be reset to a column first.")
     barred = {name: "excluded" for pattern in options.exclude for name in _match(pattern, table, "to exclude")}
     barred |= dict.fromkeys(options.by, "group key")
     chosen = _chosen(table, recipe, barred)
@@ -64,7 +64,8 @@ def select(fields: Sequence[Field], recipe: Recipe, options: Options) -> Selecti
             chains[name] = recipe.default
     if not chains:
         reasons = some_of((f"{name}: {why}" for name, why in left.items()), spell=str) or "it has no columns"
-        raise DataError(f"The table has no numeric column to normalize ({reasons}).")
+        fix = " To scale an identifier, name it in the recipe." if "identifier" in left.values() else ""
+        raise DataError(f"The table has no numeric column to normalize ({reasons}).{fix}")
     check_fields(fields, [*chains], options.by)
     if options.suffix and (taken := [name + options.suffix for name in chains if name + options.suffix in table]):
         raise RecipeError(f"The table already has {some_of(taken)}. Use another suffix.")

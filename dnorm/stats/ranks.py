@@ -74,7 +74,9 @@ class Quantiles:
         return 1 if budget.rank_error else 2
 
     def rounds(self, view: tuple[Op, ...], budget: Budget) -> Rounds[Neighbours]:
-        probe = Approximate(budget.rank_error) if budget.rank_error else self._count(budget, FIRST_CAP)
+        probe = (
+            Approximate(budget.rank_error) if budget.rank_error else Count(budget.room // 2, 4 * LEAST_SPLIT, FIRST_CAP)
+        )
         (summary,) = yield [Ask(view, probe)]
         rows = _totals(summary)
         position = np.maximum(rows - 1, 0)[:, None] * self._levels(rows)
@@ -94,9 +96,6 @@ class Quantiles:
             # Rounded as scikit-learn rounds its percentages, which decides whether a knot is in a tie.
             levels.append(np.where(np.arange(knots) < last, np.arange(knots) * (1 / last) * 100 / 100, 1.0))
         return np.hstack(levels)
-
-    def _count(self, budget: Budget, most: int, within: Brackets | None = None) -> Count:
-        return Count(budget.room if within else budget.room // 2, 2 * self.width * LEAST_SPLIT, most, within)
 
     def _narrow(self, view: tuple[Op, ...], tally: Tally, ranks: Ints, budget: Budget) -> Rounds[Floats]:
         values = np.full(ranks.shape, np.nan)
@@ -119,8 +118,9 @@ class Quantiles:
             most, room = int(expected.max()), max(1, budget.room)
             if np.minimum(chosen.counts, room // 8).sum() > 2 * room and len(expected) == 1:
                 most = 8 * len(wanted) * most // room
+            least = min(int(expected.max()), LEAST_SPLIT * int(np.diff(chosen.starts).max()))
             del tally, entries
-            (tally,) = yield [Ask(view, self._count(budget, most, within))]
+            (tally,) = yield [Ask(view, Count(budget.room, least, most, within))]
             if not np.array_equal(_totals(tally), expected):
                 raise input_changed("a column's values are not the same")
 

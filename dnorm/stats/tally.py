@@ -81,7 +81,7 @@ class TallyGatherer:
         self.table_of = np.maximum(np.cumsum(self.counted) - 1, 0)
         tables = max(1, int(self.counted.sum()))
         share = 1 << max(0, (probe.room >> (tables - 1).bit_length()).bit_length() - 1)
-        self.cap = 1 << (max(probe.least, min(probe.most, share)) - 1).bit_length()
+        self.cap = 1 << (max(2, probe.least, min(probe.most, share)) - 1).bit_length()
         self.tables = np.zeros(tables * self.cap * 4, np.int64)
         self.state = np.zeros((tables, 2), np.int64)  # shift, occupied slots
 

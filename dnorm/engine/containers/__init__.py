@@ -18,7 +18,7 @@ class Container(Source, Protocol):
 
 def wrap(data: Any) -> Container:
     """A library that is not imported cannot have made `data`, so none is imported to ask."""
-    if _is(data, "dask.dataframe", "DataFrame", "Series"):
+    if _is(data, "dask.dataframe", "DataFrame", "Series") and not _is(data, "dask.dataframe", "Index"):
         from dnorm.engine.containers.lazy import DaskFrame
 
         return DaskFrame(data)
@@ -38,9 +38,10 @@ def wrap(data: Any) -> Container:
         from dnorm.engine.containers.numpy import NumpyArray
 
         return NumpyArray(data)
+    library = type(data).__module__.partition(".")[0]
     raise DataError(
-        f"Cannot use a {type(data).__name__}. Give a Dask DataFrame, Series or Array, a pandas DataFrame or "
-        "Series, a NumPy array or a pyarrow Table. To transform files, use dnorm.run."
+        f"Cannot use a {type(data).__name__} of {library}. Give a Dask DataFrame, Series or Array, a pandas DataFrame "
+        "or Series, a NumPy array or a pyarrow Table. To transform files, use dnorm.run."
     )
 
 

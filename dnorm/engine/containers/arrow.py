@@ -40,9 +40,20 @@ class ArrowTable(Table):
 
 
 def arrow_fields(schema: pa.Schema) -> list[Field]:
+    indexes, fields = pandas_indexes(schema), []
+    for field in schema:
+        # An extension type that this process does not know, such as pandas' periods, shows as its storage.
+        if extension := (field.metadata or {}).get(b"ARROW:extension:name"):
+            fields.append(Field(field.name, extension.decode(errors="replace")))
+        else:
+            fields.append(arrow_field(field.name, field.type, "stored index" if field.name in indexes else None))
+    return fields
+
+
+def pandas_indexes(schema: pa.Schema) -> list[Any]:
+    """Each is a column's name, or describes a range that is not stored as a column."""
     listed = _json(schema.metadata or {}, b"pandas").get("index_columns")
-    indexes = listed if isinstance(listed, list) else []
-    return [arrow_field(field.name, field.type, "stored index" if field.name in indexes else None) for field in schema]
+    return listed if isinstance(listed, list) else []
 
 
 def arrow_field(name: str, kind: pa.DataType, reserved: str | None = None) -> Field:
@@ -144,8 +155,15 @@ def mend_metadata(metadata: Mapping[bytes, bytes], changed: Mapping[str, tuple[s
                 }
             if source in entries:
                 entries[target] = entry
+        if key == b"pandas" and len(entries) > len(document[listed]) and not _text_labels(document):
+            document["column_indexes"] = []  # a suffixed name cannot be parsed back to a number or a tuple
         mended[key] = json.dumps(document | {listed: [*entries.values()]}).encode()
     return mended
+
+
+def _text_labels(document: Mapping[str, Any]) -> bool:
+    levels = document.get("column_indexes")
+    return isinstance(levels, list) and len(levels) == 1 and "unicode" in str(levels)
 
 
 def _same_kind(old: object, dtype: str) -> str:

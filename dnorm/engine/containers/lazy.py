@@ -40,7 +40,7 @@ class DaskFrame:
             arguments["required_columns"] = self._labels(
                 [*options.by, *(transform.sources.values() if together else ())]
             )
-        return self.data.map_partitions(_apply, _once(transform), name, **arguments)
+        return self.data.map_partitions(_apply_frame, _once((transform, name, arguments["meta"])), **arguments)
 
     def _labels(self, names: Sequence[str]) -> list[Any]:
         wanted = set(names)
@@ -60,7 +60,7 @@ class DaskArray:
 
     def apply(self, transform: Transform) -> Any:
         meta = self.empty.apply(transform)
-        return self.data.map_blocks(_apply, _once(transform), None, dtype=meta.dtype, meta=meta)
+        return self.data.map_blocks(_apply_array, _once(transform), dtype=meta.dtype, meta=meta)
 
 
 def _upstream(partitions: Sequence[Any]) -> Upstream:
@@ -68,8 +68,8 @@ def _upstream(partitions: Sequence[Any]) -> Upstream:
     return Upstream(partitions[0].__dask_graph__(), [partition.key for partition in partitions])
 
 
-def _once(transform: Transform) -> Any:
-    return delayed(transform, name=f"dnorm-model-{uuid.uuid4().hex}", traverse=False)
+def _once(model: object) -> Any:
+    return delayed(model, name=f"dnorm-model-{uuid.uuid4().hex}", traverse=False)
 
 
 def _partition(data: Any, name: str | None = None) -> Table:
@@ -85,5 +85,18 @@ def _fold(data: Any, scan: Scan) -> Gathered:
     return table.fold(range(table.rows), scan)
 
 
-def _apply(data: Any, transform: Transform, name: str | None) -> Any:
-    return _partition(data, name).transformed(transform)
+def _apply_array(data: Any, transform: Transform) -> Any:
+    return NumpyArray(data).transformed(transform)
+
+
+def _apply_frame(data: Any, model: tuple[Transform, str | None, Any]) -> Any:
+    transform, name, meta = model
+    out = _partition(data, name).transformed(transform)
+    if out.ndim == 1 or out.shape[1] == meta.shape[1]:
+        return out
+    import pandas as pd
+
+    # When Dask narrows a projection a second time, it still selects the first one's columns before dropping them.
+    dropped = meta.columns.difference(out.columns, sort=False)
+    stand_ins = pd.DataFrame(np.broadcast_to(False, (len(out), len(dropped))), out.index, dropped, copy=False)
+    return pd.concat([out, stand_ins], axis=1)

@@ -90,7 +90,7 @@ class PandasFrame(Table):
                 values = pd.arrays.FloatingArray(values, np.isnan(values))
             if isinstance(self.data, pd.Series):
                 name = target if transform.fitted.options.suffix else self.data.name
-                return pd.Series(values, self.data.index, name=name, copy=False)
+                return pd.Series(values, self.data.index.view(), name=name, copy=False)
             if target in self.place:
                 arrays[self.place[target]] = values
             else:
@@ -101,9 +101,11 @@ class PandasFrame(Table):
         series = [a if isinstance(a, pd.Series) else pd.Series(a, index, copy=False) for a in arrays]
         out = pd.DataFrame(dict(enumerate(series)), index, copy=False)
         out.columns = (
-            self.frame.columns.append(pd.Index(added, name=self.frame.columns.name)) if added else self.frame.columns
+            self.frame.columns.append(pd.Index(added, name=self.frame.columns.name))
+            if added
+            else self.frame.columns.view()
         )
-        out.attrs = self.frame.attrs
+        out.index, out.attrs = index.view(), self.frame.attrs  # a view, so that renaming it leaves the caller's alone
         return out
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -168,7 +170,10 @@ class CsvSlice:
 
 
 def _read_kept(kept: Location) -> Iterator[pa.RecordBatch]:
-    with kept.guard("read"), pa.OSFile(kept.path) if kept.is_local else kept.fs.open(kept.path) as source:
+    with (
+        kept.guard("read"),
+        pa.OSFile(kept.path) if kept.is_local else io.BufferedReader(cast(Any, kept.open()), 4 << 20) as source,
+    ):
         size = source.seek(0, 2)
         source.seek(0)
         while source.tell() < size:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import Any
@@ -177,7 +177,11 @@ def _notes(files: Sequence[_Scanned], decimals: Sequence[str | None]) -> Iterato
 
 
 def survey(
-    files: Sequence[File], options: CsvOptions, remembered: Mapping[str, Any], scratch: Location | None
+    files: Sequence[File],
+    options: CsvOptions,
+    remembered: Mapping[str, Any],
+    scratch: Location | None,
+    keys: Collection[str] = (),
 ) -> Survey:
     """`remembered` is an earlier survey's `reading`. Parsed data is kept in `scratch`, if there is one."""
     codes = dict.fromkeys([*options.na_values, *remembered.get("na_values", ())])
@@ -208,6 +212,12 @@ def survey(
         for name in file.names:
             holders.setdefault(name, []).append((file, decimal))
     fields = {name: _field(name, held) for name, held in holders.items()}
+    # As group keys, 1.1 and 1.10 differ, and NA may be a country. Only whole numbers are safe to read as such.
+    fields |= {
+        name: (pa.field(name, pa.string()), kind)
+        for name, (_, kind) in fields.items()
+        if name in keys and kind != pa.int64()
+    }
     digits = {name: kind for name, (field, kind) in fields.items() if b"dnorm.digits" in (field.metadata or {})}
     marks = {file.layout.file.relative: mark or "." for file, mark in zip(tables, decimals, strict=True)}
     schemas, slices = {}, []

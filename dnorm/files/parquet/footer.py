@@ -44,6 +44,8 @@ def reading(file: object) -> Iterator[None]:
         yield
     except Encrypted:
         raise DataError(f"{file} is encrypted, and dnorm reads only plain Parquet. Decrypt it first.") from None
+    except pa.ArrowNotImplementedError as error:
+        raise DataError(f"{file} uses something that pyarrow cannot read: {error}. Convert that column.") from None
     except (Damaged, pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise

@@ -54,7 +54,8 @@ def repacked(chunks: Sequence[Repacked]) -> Iterator[tuple[int, list[Piece]]]:
 def repack(row: Sequence[int], data: memoryview, source: Chunk, packer: Packer) -> list[Piece]:
     """A page's body in the packer's codec. The levels of a version 2 page are never compressed."""
     body = data[row[page.BODY] : row[page.STOP]]
-    levels, values = body[: row[page.LEVELS]], body[row[page.LEVELS] :]
+    apart = row[page.LEVELS] if row[page.TYPE] == page.DATA_V2 else 0
+    levels, values = body[:apart], body[apart:]
     if source.codec and row[page.PACKED]:
         if not 0 <= (size := row[page.RAW_SIZE] - len(levels)) <= max(page.BUFFER, source.raw_size):
             raise Damaged("a page is larger than its column chunk")

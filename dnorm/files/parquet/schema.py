@@ -16,7 +16,7 @@ from dnorm.files.parquet.footer import COLUMN_ORDERS, KEY_VALUES, SCHEMA, Layout
 from dnorm.files.parquet.thrift import Damaged
 
 ARROW_SCHEMA = b"ARROW:schema"
-TYPE, REPETITION, NAME, CHILDREN, FIELD_ID = 1, 3, 4, 5, 9
+TYPE, REPETITION, NAME, CHILDREN = 1, 3, 4, 5
 _DESCRIBES_TYPE = (2, 6, 7, 8, 10)  # length, converted type, scale, precision, logical type
 _TYPE_ORDER = thrift.struct({1: thrift.struct({})}).data
 
