@@ -11,7 +11,6 @@ from dnorm.api.model import Model, load
 from dnorm.errors import OutputError, RecipeError
 from dnorm.files.csv.options import CsvOptions
 from dnorm.files.store import Location, Url
-from dnorm.model.options import Options
 from dnorm.recipe.plan import Plan
 from dnorm.report import compare
 from dnorm.report import drift as drifts
@@ -40,7 +39,7 @@ def profile(
 
     `columns` and `exclude` are names or globs. `report` names an HTML page to write, and `suggest` a TOML recipe.
     """
-    source, names = _source(data, storage_options), Options(by=columns, exclude=exclude)  # type: ignore[arg-type]
+    source = _source(data, storage_options)
     page = report_place(report, storage_options, overwrite, source)
     recipe = None if suggest is None else _place(suggest, storage_options, (".toml",), source)
     if recipe and recipe.exists() and not overwrite:
@@ -48,7 +47,9 @@ def profile(
             f"{recipe} exists, and may have been edited. Pass --overwrite (overwrite=True) to replace it."
         )
     with opened(data, storage_options, csv, scans=False) as table:
-        found = profiles.profile(table, _label(data, source), names.by, names.exclude, getattr(table, "notes", []))
+        found = profiles.profile(
+            table, _label(data, source), _names(columns), _names(exclude), getattr(table, "notes", [])
+        )
     write_report(page, found)
     if recipe:
         recipe.write(found.to_toml().encode())
@@ -130,6 +131,10 @@ def _place(url: Url, storage_options: StorageOptions, endings: tuple[str, ...], 
     if place.is_local and os.path.isdir(place.path):
         raise OutputError(f"{place} is a folder. Choose another name.")
     return place
+
+
+def _names(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else [] if names is None else [*map(str, names)]
 
 
 def _source(data: Any, storage_options: StorageOptions) -> Location | None:

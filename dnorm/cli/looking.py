@@ -92,6 +92,6 @@ def _accuracy(found: Profile) -> str:
     quartiles = max(c.errors[name] / (c.figures["sd"] or 1) for c in rough for name in ("p25", "median", "p75"))
     skew, outliers = (max(column.errors[name] for column in rough) for name in ("skew", "outliers"))
     return (
-        f"~ marks an estimate: quartiles are within {bound(quartiles):g} sd, skew within {skew:.2g}, and outliers within "
-        f"{percent(outliers)} of the values. --json has each bound."
+        f"~ marks an estimate: quartiles are within {bound(quartiles):g} sd, skew within {skew:g}, "
+        f"and outliers within {percent(outliers)} of the values. --json has each bound."
     )

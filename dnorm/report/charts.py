@@ -66,7 +66,7 @@ def box_plots(shapes: Sequence[Shape], color: str) -> Chart | None:
     rows = np.flatnonzero([shape.total for shape in shapes])
     if not len(rows):
         return None
-    levels = np.array([shapes[row].quantiles([0.01, 0.25, 0.5, 0.75, 0.99]).value for row in rows])
+    levels = np.array([shapes[row].quantiles([0.01, 0.25, 0.5, 0.75, 0.99]).value for row in rows.tolist()])
     sizes = np.abs(levels).max(axis=1)
     knee = float(np.quantile(sizes[sizes > 0], 0.1, method="lower")) if sizes.any() else 0.0
     axis = Axis.between(levels.min(), levels.max(), knee / 2 if sizes.max() / 1000 > knee else None)
@@ -136,10 +136,10 @@ def _svg(layers: Sequence[tuple[Path, str, bool]]) -> str:
     They go straight to the renderer: figures with axes would take a minute for 1,000 columns.
     """
     text = io.StringIO()
-    renderer = RendererSVG(SIZE, SIZE, text, metadata=NO_METADATA)
+    renderer: Any = RendererSVG(SIZE, SIZE, text, metadata=NO_METADATA)  # type: ignore[no-untyped-call]
     for path, color, filled in layers:
         if len(path):
-            pen: Any = renderer.new_gc()
+            pen = renderer.new_gc()
             pen.set_foreground(color)
             pen.set_linewidth(0 if filled else 1.5)
             pen.set_snap(False)

@@ -107,7 +107,9 @@ def of_run(
     for name, column in transform.fitted.columns.items():
         before, *after = map(unpacked, watched["columns"][name])
         shape = Shape.of(before)
-        result = Side.of(Shape.of(*after), *after) if after else Side.of(shape.through(column.ops, transform.inverse))
+        result = (
+            Side.of(Shape.of(after[0]), after[0]) if after else Side.of(shape.through(column.ops, transform.inverse))
+        )
         outside = None if transform.inverse or fitted_range(column) == EVERYWHERE else before.outside
         columns[name] = ColumnChange(Side.of(shape, before), result, {**counts[name], "outside": outside})
     return Comparison(label, rows, transform, columns, notes)

@@ -213,9 +213,11 @@ def _moved(was: Moments, now: Moments, limits: Limits, sure: float) -> tuple[Flo
     shift, ratio = (now.mean - was.mean) / scale, np.where(now.rows > 1, now.sd / scale, np.nan)
     noise = sure * np.sqrt(1 / was.rows + 1 / now.rows)
     # A variance is as unsteady as the tails are heavy. A model keeps no fourth moment, but extremes tell of it.
-    tails = [(((m.max - m.mean) / m.sd) ** 4 + ((m.min - m.mean) / m.sd) ** 4) / m.rows for m in (was, now)]
+    reach = [(np.maximum(side.max - side.mean, side.mean - side.min) / side.sd) ** 2 for side in (was, now)]
+    beyond_normal = np.where(ratio > 1, reach[1], reach[0]) - 2 * np.log(np.minimum(was.rows, now.rows))
+    tails = 2 * np.fmax(reach[0] ** 2 / was.rows, reach[1] ** 2 / now.rows) + np.fmax(beyond_normal, 0)
     lesser = np.minimum(ratio, 1 / ratio)
-    spreads = (lesser < 1 / limits.spread) & (1 - lesser**2 > noise * np.sqrt(2 + 2 * np.fmax(*tails)))
+    spreads = (lesser < 1 / limits.spread) & (1 - lesser**2 > noise * np.sqrt(2 + tails))
     return shift, ratio, np.abs(shift) > np.maximum(limits.shift, noise * np.fmax(1, ratio)), spreads
 
 

@@ -82,7 +82,7 @@ class LookGatherer:
         return Seen(self.moments.summary(1), self.tally.summary(1), self.zeros, self.outside)
 
 
-def buckets_for(columns: int, most: int = 1 << 14) -> int:
+def buckets_for(columns: int, most: int = 1 << 13) -> int:
     return max(256, min(most, ROOM >> (columns - 1).bit_length()))
 
 
@@ -117,6 +117,8 @@ class Watch:
         }
 
     def __call__(self, column: str, before: Floats, after: Array, weights: Ints | None) -> None:
+        if weights is not None and (weights == 1).all():  # a dictionary of distinct values, which counts faster so
+            weights = None
         for gatherer, values in zip(self.gatherers[column], (before, after), strict=False):
             x = np.ascontiguousarray(values, np.float64)
             gatherer.add(Segments.of(x) if weights is None else Segments.of(x[weights > 0], weights[weights > 0]))

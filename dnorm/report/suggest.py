@@ -20,8 +20,8 @@ from dnorm.report.shape import Shape
 if TYPE_CHECKING:
     from dnorm.report.profile import ColumnProfile
 
-# What a chain must gain in misfit to be worth its complexity, or the values that it changes for good.
-CURVE, SIGNED_CURVE, CLIPPING, ROBUST = 0.11, 0.35, 0.13, 0.32
+# What a chain must gain in misfit to be worth its complexity, its trust in extremes, or the values that it loses.
+RANGE, CURVE, SIGNED_CURVE, CLIPPING, ROBUST = 0.05, 0.11, 0.35, 0.13, 0.32
 CLOSE = 0.2
 FAR = 3.0
 """Interquartile ranges beyond the quartiles. A bell shape has almost nothing out there."""
@@ -63,20 +63,19 @@ def _candidates(column: ColumnProfile) -> Iterator[tuple[float, Suggestion]]:
     shape, figures = column.shape, column.figures
     low, skew = figures["min"], figures["skew"]
     span = f"from {number(low)} to {number(figures['max'])}"
-    misfit = _misfit(shape, even=True)
-    yield (
-        misfit,
-        Suggestion("minmax", f"bounded and {'with no tails' if misfit > CLOSE else 'spread evenly'}, {span}"),
-    )
-    misfit = _misfit(shape)
-    how = "not a bell shape, but a log or clipping would gain little" if misfit > CLOSE else "close to a bell shape"
+    uneven, misfit = _misfit(shape, even=True), _misfit(shape)
+    how = "spread evenly" if uneven < CLOSE else "without tails"
+    yield uneven + RANGE, Suggestion("minmax", f"bounded and {how}, {span}")
+    bell = misfit < CLOSE and abs(skew) < 1
+    how = "close to a bell shape" if bell else "not a bell shape, but a log or clipping would gain little"
     yield misfit, Suggestion("zscore", f"{how} (skew {skew:z.2f})")
 
     curves = {"log": low > 0 and skew > 0, "log1p": low >= 0 and skew > 0, "symlog": low < 0}
     for curve in (curve for curve, suits in curves.items() if suits):
         bent = shape.through(parse_chain(curve)[0].solve())
         cost = SIGNED_CURVE if curve == "symlog" else CURVE + 0.03 * (curve == "log1p")
-        why = f"a long tail, {span}: {curve} takes the skew from {skew:.1f} to {bent.skew(*bent.mean_and_sd()).value:z.1f}"
+        after = bent.skew(*bent.mean_and_sd()).value
+        why = f"a long tail, {span}: {curve} takes the skew from {skew:z.1f} to {after:z.1f}"
         yield _misfit(bent) + cost, Suggestion(f"{curve} | zscore", why)
 
     p1, p10, p90, p99 = shape.quantiles([0.01, 0.1, 0.9, 0.99]).value
@@ -84,7 +83,10 @@ def _candidates(column: ColumnProfile) -> Iterator[tuple[float, Suggestion]]:
         clipped, why = shape.through([Clip(p1, p99)]), f"{percent(far)} of the values are far outliers"
         for even, scaling in ((False, "zscore"), (True, "minmax")):
             reason = f"{why}, so it is clipped to about {number(p1)} and {number(p99)}"
-            yield _misfit(clipped, even) + CLIPPING, Suggestion(f"winsorize(0.01, 0.99) | {scaling}", reason)
+            yield (
+                _misfit(clipped, even) + CLIPPING + RANGE * even,
+                Suggestion(f"winsorize(0.01, 0.99) | {scaling}", reason),
+            )
         bulk = (shape.high >= p10) & (shape.low <= p90)
         yield _misfit(shape, within=bulk) + ROBUST, Suggestion("robust", f"{why}, which do not move the quartiles")
 

@@ -50,10 +50,10 @@ def picture(path):
     with tempfile.TemporaryDirectory() as folder, chdir(folder), launched() as browser:
         trips(1_000_000).to_parquet("trips.parquet")
         dnorm.run("trips.parquet", "clean", RECIPE, report="report.html")
-        page = browser.new_page(viewport={"width": 960, "height": 964})
+        page = browser.new_page(viewport={"width": 960, "height": 1000})
         page.set_content(Path("report.html").read_text("utf-8").replace(f"{os.getcwd()}/", ""))
         page.screenshot(path="report.png")
-        Image.open("report.png").quantize(128).save(path, optimize=True)
+        Image.open("report.png").quantize(method=Image.Quantize.FASTOCTREE).save(path, optimize=True)
 
 
 if __name__ == "__main__":

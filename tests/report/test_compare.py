@@ -1,5 +1,7 @@
+from itertools import count
 from pathlib import Path
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,17 +83,15 @@ def test_a_resumed_run_reports_on_all_parts(table, monkeypatch):
     monkeypatch.setattr(dataset, "PART_BYTES", (1, 150_000))
     whole, real = dnorm.run("src", "whole", RECIPE, report="whole.html"), write._write
 
+    calls = count()
+
     def interrupted(rows, writing):
-        if any(piece.name == "2.parquet" for piece, _ in rows):
+        if next(calls) == 2:
             raise KeyboardInterrupt
         return real(rows, writing)
 
-    def in_order(function, merge, items, shared, label):
-        return merge(shared, *(function(item, shared) for item in items))
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch, dask.config.set(scheduler="sync"), pytest.raises(KeyboardInterrupt):
         patch.setattr(write, "_write", interrupted)
-        patch.setattr("dnorm.files.job.reduce_all", in_order)
         dnorm.run("src", "out", RECIPE, report="r.html")
     resumed = dnorm.run("src", "out", RECIPE, report="r.html")
     assert resumed.resumed_parts == 2

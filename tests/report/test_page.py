@@ -70,7 +70,7 @@ def test_a_thousand_columns_in_a_notebook_frame(browser):
     frame.fill("input", "X77")
     assert frame.evaluate("document.querySelectorAll('article:not([hidden])').length") == 11
     frame.click("a[title=x500]")
-    assert 0 <= frame.evaluate("document.querySelector('#c501').getBoundingClientRect().top") < 640
+    frame.wait_for_function("() => Math.abs(document.querySelector('#c501').getBoundingClientRect().top - 60) < 9")
 
 
 def test_the_examples_run(tmp_path, monkeypatch):

@@ -54,7 +54,7 @@ values = st.floats() | st.sampled_from([0.0, -1.0, 1.0, 1e6]) | st.floats(0, 10)
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @given(st.lists(values, min_size=1, max_size=60), st.text(min_size=1, max_size=6))
 def test_any_values_and_name_give_a_page_and_a_recipe_that_runs(tmp_path_factory, x, name):
-    frame = pd.DataFrame({name: x + [1.5, 2.5], "plain column": np.arange(len(x) + 2) * 1.5})
+    frame = pd.DataFrame({name: [*x, 1.5, 2.5], "plain column": np.arange(len(x) + 2) * 1.5})
     path = tmp_path_factory.mktemp("recipe") / "r.toml"
     found = dnorm.profile(frame, suggest=path)
     model = dnorm.fit(frame, path)
@@ -72,9 +72,9 @@ def test_nothing_to_suggest_is_an_error(tmp_path):
 @pytest.mark.parametrize(
     ("name", "column", "chain"),
     [
-        ("adult.data", None, None),
-        ("elections.csv", None, None),
-        ("penguins.csv", "bill_length_mm", "zscore"),
+        ("adult.data", "column_11", "log1p | zscore"),
+        ("elections.csv", "Year", "minmax"),
+        ("penguins.csv", None, None),
         ("winequality-red.csv", "total sulfur dioxide", "log | zscore"),
         ("worldbank_gdp.csv", "2000", "log | zscore"),
     ],
