@@ -104,6 +104,7 @@ def _fitted(document: Mapping[str, Any]) -> Fitted:
     pooled = not options.by or options.unseen == "global"
     _require(len(groups) == len(keys) > 0 and (EVERYTHING in keys) == pooled, "its groups are not valid")
     _require(all(len(key) in (0, len(options.by)) for key in keys), "a group has the wrong number of keys")
+    _require(not any(isinstance(value, list | dict) for key in keys for value in key), "a key is not a scalar")
     columns = {name: _column(column, len(keys)) for name, column in document["columns"].items()}
     _require(bool(columns), "it has no columns")
     return Fitted(columns, groups, options, int(document["scans"]), dict(document["reading"]))

@@ -75,12 +75,15 @@ def test_a_wrong_recipe_file(refused, put, text, message):
     assert message in refused(2, "run in.parquet out.parquet --recipe r.toml")
 
 
+def test_a_recipe_file_that_is_not_there(refused):
+    assert "absent.toml" in refused(2, "run in.parquet out.csv --recipe absent.toml")
+
+
 @pytest.mark.parametrize(
     ("words", "parts"),
     [
         ("run absent.csv out.csv", ["absent.csv", "does not exist"]),
         ("run *.tsv out.csv", ["*.tsv"]),
-        ("run in.parquet out.csv --recipe absent.toml", ["absent.toml"]),
         ("run in.parquet out.csv -m log", ["'Fare'", "0", "invalid"]),
         ("run in.parquet out.csv --exclude Fare", ["no numeric column"]),
         ("run in.parquet in.parquet --overwrite", ["overlaps"]),

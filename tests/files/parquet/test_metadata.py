@@ -15,7 +15,7 @@ import pytest
 import dnorm
 from tests.files.parquet import anatomy
 from tests.files.parquet.anatomy import COLUMN_ORDERS, CREATED_BY, I64, ROW_GROUPS, SCHEMA, Int, List, Opaque
-from tests.files.parquet.checks import assert_refused, lowered, read, run_and_check, written
+from tests.files.parquet.checks import lowered, read, run_and_check, written
 from tests.files.parquet.samples import WRITERS, parquet, trips
 
 SPARK = b"org.apache.spark.sql.parquet.row.metadata"
@@ -204,6 +204,9 @@ def test_int96_times_keep_their_type_and_value(source, out, compression, year):
 def test_int96_nanoseconds_are_never_cut(source, out):
     table = pa.table({"x": [1, 2], "when": pa.array([1, 10**18 + 1], pa.timestamp("ns"))})
     pq.write_table(table, source, use_deprecated_int96_timestamps=True, store_schema=False)
-    assert_refused(source, source, "INT96", compression="gzip")
+    with pytest.raises(dnorm.DataError, match="INT96"):
+        dnorm.run(source, out.with_name("decoded.csv"))
+    dnorm.run(source, out.with_name("recompressed.parquet"), compression="gzip")
+    assert read(out.with_name("recompressed.parquet"))["when"] == table["when"]
     run_and_check(source, out)
     assert read(out)["when"] == table["when"]
