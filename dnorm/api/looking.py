@@ -41,18 +41,13 @@ def profile(
     """
     source = _source(data, storage_options)
     page = report_place(report, storage_options, overwrite, source)
-    recipe = None if suggest is None else _place(suggest, storage_options, (".toml",), source)
-    if recipe and recipe.exists() and not overwrite:
-        raise OutputError(
-            f"{recipe} exists, and may have been edited. Pass --overwrite (overwrite=True) to replace it."
-        )
+    recipe = recipe_place(suggest, storage_options, overwrite, data)
     with opened(data, storage_options, csv, scans=False) as table:
         found = profiles.profile(
             table, _label(data, source), _names(columns), _names(exclude), getattr(table, "notes", [])
         )
     write_report(page, found)
-    if recipe:
-        recipe.write(found.to_toml().encode())
+    write_recipe(recipe, found)
     return found
 
 
@@ -112,6 +107,18 @@ def report_place(
             f"{place} exists, and is not a dnorm report. Pass --overwrite (overwrite=True) to replace it."
         )
     return place
+
+
+def recipe_place(url: Url | None, storage_options: StorageOptions, overwrite: bool, data: Any) -> Location | None:
+    place = None if url is None else _place(url, storage_options, (".toml",), _source(data, storage_options))
+    if place and place.exists() and not overwrite:
+        raise OutputError(f"{place} exists, and may have been edited. Pass --overwrite (overwrite=True) to replace it.")
+    return place
+
+
+def write_recipe(place: Location | None, found: Profile) -> None:
+    if place:
+        place.write(found.to_toml().encode())
 
 
 def write_report(place: Location | None, result: Result) -> None:

@@ -28,8 +28,10 @@ def profile(
     csv: CsvFlags,
 ) -> None:
     files = _files(report, overwrite, common, csv)
-    found = looking.profile(source, columns, exclude=exclude, suggest=suggest, **files)
+    recipe = looking.recipe_place(suggest, files["storage_options"], overwrite, source)
+    found = looking.profile(source, columns, exclude=exclude, **files)
     if common.json:
+        looking.write_recipe(recipe, found)
         display.emit(found.to_dict())
     else:
         display.say(f"{counted(found.rows, 'row')}, {counted(len(found.columns), 'column')}.")
@@ -37,6 +39,7 @@ def profile(
         display.table([{"column": name, **_row(column)} for name, column in shown], len(found.columns))
         display.say(_accuracy(found))
         display.left(found.left_alone)
+        looking.write_recipe(recipe, found)  # after the profile, as there may be none to suggest
         if suggest and not common.quiet:
             rows = [{"column": n, "chain": s.chain or "-", "reason": s.reason} for n, s in found.suggestions.items()]
             display.say("", "Saved the suggested recipe:")

@@ -14,7 +14,7 @@ from dnorm.model.apply import Transform, evaluate
 from dnorm.model.fitted import Fitted, FittedColumn
 from dnorm.model.ops import Clip
 from dnorm.recipe.plan import Plan
-from dnorm.report.gather import EVERYWHERE, ROOM, Look, Seen, buckets_for, fitted_range, unpacked
+from dnorm.report.gather import ROOM, Look, Seen, buckets_for, fitted_range, unpacked
 from dnorm.report.histogram import Histogram
 from dnorm.report.result import Result
 from dnorm.report.shape import Shape
@@ -107,10 +107,8 @@ def of_run(
     for name, column in transform.fitted.columns.items():
         before, *after = map(unpacked, watched["columns"][name])
         shape = Shape.of(before)
-        result = (
-            Side.of(Shape.of(after[0]), after[0]) if after else Side.of(shape.through(column.ops, transform.inverse))
-        )
-        outside = None if transform.inverse or fitted_range(column) == EVERYWHERE else before.outside
+        result = Side.of(Shape.of(after[0]), after[0]) if after else Side.of(shape.through(column.ops))
+        outside = None if transform.inverse or not fitted_range(column) else before.outside
         columns[name] = ColumnChange(Side.of(shape, before), result, {**counts[name], "outside": outside})
     return Comparison(label, rows, transform, columns, notes)
 
@@ -124,17 +122,22 @@ def fit_asks(plan: Plan) -> list[Ask]:
 
 def of_fit(label: str, found: Fit, notes: Sequence[str]) -> Comparison:
     fitted = found.fitted
-    own, columns = describe.own_groups(fitted), {}
+    own, columns, estimated = describe.own_groups(fitted), {}, False
     for name, column in fitted.columns.items():
         seen, *grouped = found.extra[name]
         shape = Shape.of(seen)
-        after, clipped = _stand_ins(column, grouped[0] if grouped else seen.tally, own)
+        after, clipped, invalid = _stand_ins(column, grouped[0] if grouped else seen.tally, own)
         counts = {kind: int(column.stats[kind][own].sum()) for kind in ("missing", "invalid")}
+        # The fit counted only what it left out, and not what fails after the last step that learns.
+        if (invalid := invalid + int(seen.moments.infinite[0])) > counts["invalid"]:
+            counts["invalid"], estimated = invalid, True
         result = Side.of(after if grouped else shape.through(column.ops))
         columns[name] = ColumnChange(Side.of(shape, seen), result, {**counts, "clipped": clipped, "outside": 0})
     notes = [*notes, *describe.remarks(fitted)]
     if any(isinstance(op, Clip) for column in fitted.columns.values() for op in column.ops):
         notes.append("A fit transforms no values, so its counts of clipped ones are estimates.")
+    if estimated:
+        notes.append("A fit transforms no values, so its counts of invalid ones are estimates.")
     if fitted.options.row_norm:
         notes.append("A fit sees one column at a time, so the results are shown without row_norm.")
     rows = describe.group_rows(fitted)
@@ -142,12 +145,13 @@ def of_fit(label: str, found: Fit, notes: Sequence[str]) -> Comparison:
     return Comparison(label, int(rows[own].sum()), Transform(fitted), columns, notes)
 
 
-def _stand_ins(column: FittedColumn, tally: Tally, own: Any) -> tuple[Shape, int]:
-    """The results, and how many are clipped, with one point of each bucket standing in for its values."""
+def _stand_ins(column: FittedColumn, tally: Tally, own: Any) -> tuple[Shape, int, int]:
+    """The results, and how many are clipped and invalid, with one point of each bucket standing in for its values."""
     groups = np.repeat(np.arange(len(own)), np.diff(tally.starts))
     low, high = (edge.clip(column.stats["min"][groups], column.stats["max"][groups]) for edge in tally.edges())
     x = np.where((low == 0) | (high == 0), 0.0, low + (high / 2 - low / 2) * (np.arange(len(low)) * GOLDEN % 1 * 2))
     x, counts, groups = (values[own[groups]] for values in (x, tally.counts, groups))
     mapped, gatherer = evaluate(column.ops, x, groups, np.empty_like(x), count_clips=True), Look(1 << 11).start()
     gatherer.add(Segments.of(mapped.values, counts))
-    return Shape.of(gatherer.summary()), 0 if mapped.clipped is None else int(counts[mapped.clipped].sum())
+    clipped, invalid = (0 if mask is None else int(counts[mask].sum()) for mask in (mapped.clipped, mapped.invalid))
+    return Shape.of(gatherer.summary()), clipped, invalid

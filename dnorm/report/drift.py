@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from dnorm.engine.fit import Source
-from dnorm.errors import RecipeError, some_of
+from dnorm.errors import ModelError, RecipeError, some_of
 from dnorm.model import describe
-from dnorm.model.apply import Transform
+from dnorm.model.apply import Transform, evaluate
 from dnorm.model.fitted import Fitted, FittedColumn
 from dnorm.model.groups import Key
 from dnorm.model.interp import Interp
+from dnorm.model.ops import push
 from dnorm.model.values import Array, Floats, Ints, no_spread
 from dnorm.recipe.select import check_fields
 from dnorm.recipe.step import is_number
-from dnorm.report.gather import EVERYWHERE, Look, Seen, buckets_for, fitted_range, scan_once
+from dnorm.report.gather import CURVES, Look, Seen, buckets_for, fitted_range, scan_once
 from dnorm.report.result import Result, percent
 from dnorm.report.shape import Shape
 from dnorm.stats.moments import Moments, Spread
@@ -60,6 +61,7 @@ class ColumnDrift:
     figures: Mapping[str, float]
     """Each of MEASURES, or NaN where the model has nothing to compare with."""
     drifted: Sequence[str]
+    """Some of MEASURES, "results", "groups" and "invalid"."""
     groups: Sequence[Key]
     """Those whose own mean or spread drifted."""
     fit: Mapping[str, float]
@@ -91,7 +93,10 @@ class Drift(Result):
         count, of = sum(bool(column.drifted) for column in self.columns.values()), len(self.columns)
         found = [f"{count:,} of {describe.counted(of, 'column')}"] * bool(count)
         found += [describe.counted(len(self.unseen_groups), "unseen group")] * self.unseen_drifted
-        return f"Drift: {', and '.join(found)}" if found else f"No drift in {describe.counted(of, 'column')}"
+        if found:
+            return f"Drift: {', and '.join(found)}"
+        compared = sum(bool(column.fit) for column in self.columns.values())
+        return f"No drift in {describe.counted(compared, 'column')}" if compared else "Nothing to compare"
 
     @property
     def worst_first(self) -> dict[str, ColumnDrift]:
@@ -130,6 +135,11 @@ def spelled(measure: str, value: float) -> str:
 
 
 def drift(fitted: Fitted, source: Source, label: str, limits: Limits, notes: Sequence[str]) -> Drift:
+    if describe.group_rows(fitted) is None:
+        raise ModelError(
+            "The model learned nothing from its data, so there is nothing to compare with. "
+            "To check for drift, fit one with a step such as zscore."
+        )
     by, buckets = fitted.options.by, buckets_for(len(fitted.columns), 1 << 12)
     Transform(fitted).check([field.name for field in source.fields if not _is_result(fitted, field.name)])
     check_fields(source.fields, [*fitted.columns], by)
@@ -168,12 +178,13 @@ def _compare(
 ) -> ColumnDrift:
     column, known = fitted.columns[name], places >= 0
     figures, kept = dict.fromkeys(MEASURES, math.nan), Shape.from_stats(column.stats)
+    now = Moments(*(part[known] for part in now))
+    invalid = ["invalid"] * (fitted.options.invalid == "error" and _has_invalid(column, now, places[known]))
     if not (column.stats and known.any()):
-        return ColumnDrift(figures, [], [], {}, _described(seen.moments, rows.sum()), kept, shape)
+        return ColumnDrift(figures, invalid, [], {}, _described(seen.moments, rows.sum()), kept, shape)
     sure = _sure(len(MEASURES) * len(fitted.columns))
-    stats = {key: column.stats[key][places[known]] for key in ("count", "missing", *Moments._fields[1:])}
-    was = Moments(stats["count"], *(stats[key] for key in Moments._fields[1:]))
-    now, rows, had = Moments(*(part[known] for part in now)), rows[known], was.rows + was.infinite + stats["missing"]
+    was = Moments(*(column.stats[key][places[known]] for key in ("count", *Moments._fields[1:])))
+    rows, had = rows[known], was.rows + was.infinite + column.stats["missing"][places[known]]
     # The fit's groups are mixed as the new data mixes them, since the model scales each by itself.
     mix = rows / rows.sum()
     fit_rows = 1 / (mix * mix / had).sum()
@@ -181,13 +192,15 @@ def _compare(
     before, after = _pooled(was._replace(rows=was.rows * weight, infinite=was.infinite * weight)), _pooled(now)
     fit, new = _described(before, fit_rows), _described(after, rows.sum())
 
-    shift, spread, shifted, spreads = _moved(before, after, limits, sure)
+    shift, spread, shifted, spreads = _moved(*(_within(was, now) if fitted.options.by else (was, now)), limits, sure)
     figures |= {"shift": float(shift[0]), "spread": float(spread[0]), "missing": new["missing"] - fit["missing"]}
     noise = {"missing": _share_noise(fit["missing"], fit_rows, new["missing"], rows.sum())}
     if values := shape.total + int(seen.moments.infinite[0]):
         fit_values = column.stats["count"][describe.own_groups(fitted)].sum()
-        figures["outside"] = 1.0 if fitted_range(column) == EVERYWHERE else seen.outside / values
-        noise["outside"] = _share_noise(0.0, fit_values or fit_rows, figures["outside"], values)
+        expected = float(np.nan_to_num(before.infinite[0] / (before.rows[0] + before.infinite[0])))
+        outside = (seen.outside if fitted_range(column) else values) / values
+        figures["outside"] = outside - min(expected, float(seen.moments.infinite[0]) / values)
+        noise["outside"] = _share_noise(expected, fit_values or fit_rows, outside, values)
     if shape.total and not fitted.options.by and (points := _checkpoints(column, kept)):
         least, most = shape.below(points[0]).least, shape.below(np.nextafter(points[0], np.inf)).most
         figures["distance"] = float(
@@ -199,12 +212,70 @@ def _compare(
     past = {"shift": shifted[0], "spread": spreads[0]}
     past |= {key: abs(figures[key]) > max(getattr(limits, key), sure * noise[key]) for key in noise}
 
+    if not fitted.options.by:
+        past["spread"] |= figures["spread"] < 1 / limits.spread and _collapsed(was, now, sure)
+        past["results"] = not (past["shift"] or past["spread"]) and _results_moved(column, was, shape, limits, sure)
+
     groups: list[Key] = []
     if fitted.options.by and (large := np.minimum(was.rows, now.rows) >= GROUP_VALUES).any():
-        moved = _moved(was, now, limits, _sure(len(MEASURES) * len(fitted.columns) * int(large.sum())))
-        groups = [fitted.groups.keys[place] for place in places[known][large & (moved[2] | moved[3])]]
-    drifted = [key for key, is_past in past.items() if is_past] + ["groups"] * bool(groups)
+        sure = _sure(len(MEASURES) * len(fitted.columns) * int(large.sum()))
+        *_, shifted, spreads = _moved(was, now, limits, sure)
+        moved = shifted | spreads | _left_constant(was, now, limits, sure)
+        groups = [fitted.groups.keys[place] for place in places[known][large & moved]]
+    drifted = [key for key, is_past in past.items() if is_past] + ["groups"] * bool(groups) + invalid
     return ColumnDrift(figures, drifted, groups, fit, new, kept, shape)
+
+
+def _has_invalid(column: FittedColumn, now: Moments, groups: Ints) -> bool:
+    """No op reverses order, so the extremes tell. A group that was all missing at fit may be so by chance."""
+    filled = column.stats["count"][groups] > 0 if column.stats else slice(None)
+    ends = (evaluate(column.ops, x, groups[filled], np.empty_like(x)) for x in (now.min[filled], now.max[filled]))
+    return bool(now.infinite.any()) or any(end.invalid is not None for end in ends)
+
+
+def _within(was: Moments, now: Moments) -> tuple[Moments, Moments]:
+    """Both sides pooled about each group's fitted mean, since the model takes out what lies between groups."""
+    usable = (was.rows > 1) & (now.rows > 0) & ~no_spread(was.min, was.max)[was.rows > 1].all()
+    rows = np.where(usable, now.rows, 0.0)
+    fit_rows = rows * rows.sum() / (rows * rows / (was.rows - 1))[usable].sum()
+    # New values lie farther from a fitted mean than the values that made it.
+    expected = was._replace(rows=fit_rows, sd=was.sd * np.sqrt((was.rows + 1) / (was.rows - 1)))
+
+    def centred(side: Moments) -> Moments:
+        low, high, mean = (x - was.mean for x in (side.min, side.max, side.mean))
+        return _pooled(side._replace(min=low, max=high, mean=mean, residual=side.residual - was.residual))
+
+    return centred(expected), centred(now._replace(rows=rows))
+
+
+def _collapsed(was: Moments, now: Moments, sure: float) -> bool:
+    """Whether the new range leaves out much of the fit. This holds on tails too long to compare variances."""
+    low, high, first, last = (((x - was.mean) / was.sd)[0] for x in (was.min, was.max, now.min, now.max))
+    # The least shares that the fit's moments allow: (x - first)(x - high) is positive only below `first`.
+    sides = (1 + first * high, first - low), (1 + last * low, high - last)
+    share = sum(max(0, mean / gap / (high - low)) for mean, gap in sides if gap > 1e-6)
+    return bool(share > sure * _share_noise(share, was.rows[0], 0.0, now.rows[0]))
+
+
+def _results_moved(column: FittedColumn, was: Moments, shape: Shape, limits: Limits, sure: float) -> bool:
+    """A long tail hides changes that show after its log, where a last zscore left the fit at mean 0 and sd 1."""
+    if not (str(column.chain).endswith("zscore") and any(isinstance(op, CURVES) for op in column.ops)):
+        return False
+    if not (results := shape.through(column.ops)).total:
+        return False
+    mean, sd = results.mean_and_sd()
+    now = Moments(*np.array([results.total, 0, results.low[0], results.high[-1], mean, 0, sd])[:, None])
+    was = was._replace(min=push(column.ops, was.min), max=push(column.ops, was.max), mean=np.zeros(1), sd=np.ones(1))
+    return bool(np.any(_moved(was, now, limits, sure)[2:]))
+
+
+def _left_constant(was: Moments, now: Moments, limits: Limits, sure: float) -> Array:
+    """By group: whether it was constant, and too many of its values now differ."""
+    gap = now.mean - was.mean
+    share = (gap / np.hypot(gap, now.sd)) ** 2  # at least, by Cauchy and Schwarz
+    many = share > np.maximum(limits.outside, sure * _share_noise(0.0, was.rows, share, now.rows))
+    same = no_spread(np.minimum(was.min, now.mean), np.maximum(was.max, now.mean))
+    return np.asarray(no_spread(was.min, was.max) & ~same & many)
 
 
 def _moved(was: Moments, now: Moments, limits: Limits, sure: float) -> tuple[Floats, Floats, Array, Array]:
@@ -245,10 +316,10 @@ def _described(moments: Moments, rows: float) -> dict[str, float]:
     return {name: float(getattr(moments, name)[0]) for name in ("min", "max", "mean", "sd")} | {"missing": missing}
 
 
-def _share_noise(one: float, of_one: float, other: float, of_other: float) -> float:
+def _share_noise(one: float, of_one: Any, other: Any, of_other: Any) -> Any:
     """The standard error of a difference between shares, and a little more so that one row never decides."""
     both = (one * of_one + other * of_other) / (of_one + of_other)
-    return math.sqrt(max(0, both * (1 - both)) * (1 / of_one + 1 / of_other)) + 0.25 / min(of_one, of_other)
+    return np.sqrt(np.maximum(0, both * (1 - both)) * (1 / of_one + 1 / of_other)) + 0.25 / np.minimum(of_one, of_other)
 
 
 def _sure(tests: int) -> float:

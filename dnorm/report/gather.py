@@ -16,6 +16,7 @@ from dnorm.engine.tasks import reduce_all
 from dnorm.errors import DataError
 from dnorm.model.apply import Transform
 from dnorm.model.fitted import FittedColumn
+from dnorm.model.ops import Log, Log1p, Symlog
 from dnorm.model.options import Options
 from dnorm.model.values import Array, Floats, Ints
 from dnorm.stats.moments import Moments, Spread
@@ -25,7 +26,7 @@ from dnorm.stats.tally import Count, Tally
 ROOM = 1 << 20
 """Buckets for all columns together, so that a wide table takes no more memory than a narrow one."""
 FIRST = np.zeros(1, np.int64)
-EVERYWHERE = -np.inf, np.inf
+CURVES = Log, Log1p, Symlog
 
 
 class Seen(NamedTuple):
@@ -43,7 +44,7 @@ class Look:
     """The probe for `Seen`."""
 
     buckets: int
-    bounds: tuple[float, float] = EVERYWHERE
+    bounds: tuple[float, float] | None = None
     repeated: bool = False
     """Whether the last segment of each batch has all its rows again, as under unseen='global'."""
     group_bytes = 0
@@ -66,7 +67,7 @@ class LookGatherer:
             return int(weights[mask].sum() if len(weights) else np.count_nonzero(mask))
 
         # The extremes so far usually show that there is nothing to count.
-        so_far, (low, high) = self.moments.summary(1), self.probe.bounds
+        so_far, (low, high) = self.moments.summary(1), self.probe.bounds or (-np.inf, np.inf)
         if so_far.min[0] <= 0 <= so_far.max[0]:
             self.zeros += count(x == 0)
         if so_far.min[0] < low or so_far.max[0] > high or so_far.infinite[0]:
@@ -86,10 +87,10 @@ def buckets_for(columns: int, most: int = 1 << 13) -> int:
     return max(256, min(most, ROOM >> (columns - 1).bit_length()))
 
 
-def fitted_range(column: FittedColumn) -> tuple[float, float]:
-    """Over all groups. It has no bounds if the fit saw no value."""
+def fitted_range(column: FittedColumn) -> tuple[float, float] | None:
+    """Over all groups. None if the fit saw no value."""
     if not (column.stats and column.stats["count"].any()):
-        return EVERYWHERE
+        return None
     return float(np.nanmin(column.stats["min"])), float(np.nanmax(column.stats["max"]))
 
 
@@ -106,12 +107,15 @@ class Watch:
     """One task's view of what it writes. Where the ops alone tell the results, only the input is counted."""
 
     def __init__(self, transform: Transform) -> None:
-        columns, sides = transform.fitted.columns, 1 + transform.by_row
+        columns = transform.fitted.columns
+        # An inverse, or a curve at the end of its domain, stretches a bucket too far to stand for its values.
+        curved = any(isinstance(op, CURVES) for column in columns.values() for op in column.ops)
+        steep = transform.inverse or (curved and transform.fitted.options.invalid == "missing")
+        sides = 1 + (transform.by_row or steep)
         self.buckets = buckets_for(len(columns) * sides, 1 << 11)  # few enough for the nearest caches
         self.gatherers = {
             name: [
-                Look(self.buckets, EVERYWHERE if transform.inverse else fitted_range(column)).start()
-                for _ in range(sides)
+                Look(self.buckets, None if transform.inverse else fitted_range(column)).start() for _ in range(sides)
             ]
             for name, column in columns.items()
         }

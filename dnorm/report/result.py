@@ -20,7 +20,7 @@ class Result(ABC):
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
-        """Everything, as `--json` prints it."""
+        """Everything, as `--json` prints it, but with NaN and infinities where that has null."""
 
     def to_pandas(self) -> pd.DataFrame:
         """The main figures, with a row for each column."""

@@ -104,11 +104,11 @@ class Shape:
             part = np.where(maybe > sure, (x - self.low[at]) / (self.high[at] - self.low[at]), 0.0)
         return Estimate(self.ranks[sure] + part * self.counts[at], self.ranks[sure], self.ranks[maybe])
 
-    def outliers(self, reach: float = 1.5) -> Estimate:
-        """The share of values that lie more than `reach` interquartile ranges beyond the quartiles."""
+    def outliers(self, reach: float = 1.5, level: float = 0.25) -> Estimate:
+        """The share of values more than `reach` interquartile ranges beyond the quartiles, or another `level`."""
         if not self.total:
             return Estimate(np.nan, np.nan, np.nan)
-        found, shares = self.quantiles([0.25, 0.75]), []
+        found, shares = self.quantiles([level, 1 - level]), []
         boxes = found.value, (found.least[0], found.most[1]), (found.most[0], found.least[1])
         for side, (first, third) in enumerate(boxes):
             with np.errstate(over="ignore"):
@@ -129,9 +129,9 @@ class Shape:
         scores = ((x / 2 - mean / 2) / sd * 2 for x in (self.middles, self.low, self.high))
         return Estimate(*((z * z * z * self.counts).sum() / self.total for z in scores))
 
-    def through(self, ops: Sequence[Op], inverse: bool = False) -> Shape:
+    def through(self, ops: Sequence[Op]) -> Shape:
         """No op reverses order, so a range maps to a range. Those with an invalid end are dropped."""
-        low, high = (evaluate(ops, x, 0, np.empty_like(x), inverse).values for x in (self.low, self.high))
+        low, high = (evaluate(ops, x, 0, np.empty_like(x)).values for x in (self.low, self.high))
         valid = ~np.isnan(low) & ~np.isnan(high)
         return Shape(low[valid], high[valid], self.counts[valid])._joined()
 

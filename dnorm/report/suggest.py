@@ -68,6 +68,8 @@ def _candidates(column: ColumnProfile) -> Iterator[tuple[float, Suggestion]]:
     yield uneven + RANGE, Suggestion("minmax", f"bounded and {how}, {span}")
     bell = misfit < CLOSE and abs(skew) < 1
     how = "close to a bell shape" if bell else "not a bell shape, but a log or clipping would gain little"
+    if shape.exact and len(shape.counts) < 5:
+        how = f"only {len(shape.counts)} distinct values"
     yield misfit, Suggestion("zscore", f"{how} (skew {skew:z.2f})")
 
     curves = {"log": low > 0 and skew > 0, "log1p": low >= 0 and skew > 0, "symlog": low < 0}
@@ -75,11 +77,13 @@ def _candidates(column: ColumnProfile) -> Iterator[tuple[float, Suggestion]]:
         bent = shape.through(parse_chain(curve)[0].solve())
         cost = SIGNED_CURVE if curve == "symlog" else CURVE + 0.03 * (curve == "log1p")
         after = bent.skew(*bent.mean_and_sd()).value
-        why = f"a long tail, {span}: {curve} takes the skew from {skew:z.1f} to {after:z.1f}"
+        why = f"a long tail, {span}"
+        why += f": {curve} takes the skew from {skew:z.1f} to {after:z.1f}" * bool(abs(after) < abs(skew))
         yield _misfit(bent) + cost, Suggestion(f"{curve} | zscore", why)
 
     p1, p10, p90, p99 = shape.quantiles([0.01, 0.1, 0.9, 0.99]).value
-    if figures["p25"] < figures["p75"] and (far := shape.outliers(FAR).value):
+    tied = figures["p25"] == figures["p75"]
+    if p1 < p99 and (far := shape.outliers(FAR, 0.01 if tied else 0.25).value):
         clipped, why = shape.through([Clip(p1, p99)]), f"{percent(far)} of the values are far outliers"
         for even, scaling in ((False, "zscore"), (True, "minmax")):
             reason = f"{why}, so it is clipped to about {number(p1)} and {number(p99)}"
@@ -87,8 +91,9 @@ def _candidates(column: ColumnProfile) -> Iterator[tuple[float, Suggestion]]:
                 _misfit(clipped, even) + CLIPPING + RANGE * even,
                 Suggestion(f"winsorize(0.01, 0.99) | {scaling}", reason),
             )
-        bulk = (shape.high >= p10) & (shape.low <= p90)
-        yield _misfit(shape, within=bulk) + ROBUST, Suggestion("robust", f"{why}, which do not move the quartiles")
+        if not tied:
+            bulk = (shape.high >= p10) & (shape.low <= p90)
+            yield _misfit(shape, within=bulk) + ROBUST, Suggestion("robust", f"{why}, which do not move the quartiles")
 
 
 def _misfit(shape: Shape, even: bool = False, within: np.ndarray | slice = slice(None)) -> float:

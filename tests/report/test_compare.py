@@ -111,3 +111,20 @@ def test_a_column_with_no_values(tmp_path):
     result = dnorm.run(tmp_path / "a.parquet", tmp_path / "out", report=tmp_path / "r.html")
     assert "No finite values" in result.report.to_html()
     assert not dnorm.drift(result.model_path, tmp_path / "a.parquet", report=tmp_path / "d.html").drifted
+
+
+@pytest.mark.parametrize("chain", ["zscore|log", "log1p", "log|zscore"])
+def test_a_fit_counts_invalid_values_of_any_step(table, as_json, chain):
+    pd.DataFrame({"x": [-5, -3, 1, 2, np.nan, 4, np.inf]}).to_parquet("a.parquet")
+    found = as_json("fit", "a.parquet", "-o", "m.json", "-m", chain, "--invalid", "missing", "--report", "r.html")
+    assert found["report"]["columns"]["x"]["invalid"] == 3
+
+
+def test_results_of_steep_curves_are_exact(table, as_json):
+    x = np.random.default_rng(0).normal(size=30_000)
+    pd.DataFrame({"x": x}).to_parquet("a.parquet")
+    found = dnorm.run("a.parquet", "out", "log1p", invalid="missing", report="r.html").report.columns["x"]
+    assert found.after.figures["sd"] == pytest.approx(np.log1p(x[x > -1]).std())
+    dnorm.run("src", "ranks", {"fare": "quantile"})
+    back = as_json("apply", "ranks.dnorm.json", "ranks", "back", "--inverse", "--report", "r.html")["report"]
+    assert back["columns"]["fare"]["after"]["sd"] == pytest.approx(pd.read_parquet("back").fare.std(ddof=0))

@@ -34,7 +34,7 @@ def test_fresh_data_is_not_drift(fit_rows, rows, recipe, options):
         (lambda x: x + 7.5, ["shift"]),
         (lambda x: (x - 140) * 0.7 + 140, ["spread"]),
         (lambda x: x.mask(x.index % 10 == 0), ["missing"]),
-        (lambda x: x.mask(x.index % 50 == 0, np.inf), ["outside"]),
+        (lambda x: x.mask(x.index % 50 == 0, np.inf), ["outside", "invalid"]),
         (lambda x: x * np.nan, ["missing"]),
     ],
 )
@@ -102,8 +102,10 @@ def test_rare_groups_that_the_fit_foretells_are_not_drift():
 
 
 def test_any_model_works(table):
-    found = dnorm.drift(dnorm.fit(table, {"fare": "log1p"}), "src", report="d.html")
-    assert not found.drifted and "Not compared" in found.notes[0]
+    found = dnorm.drift(dnorm.fit(table, {"fare": "log1p", "minutes": "zscore"}), "src", report="d.html")
+    assert found.verdict == "No drift in 1 column" and "Not compared" in found.notes[0]
+    with pytest.raises(dnorm.ModelError, match="nothing to compare"):
+        dnorm.drift(dnorm.fit(table, {"fare": "log1p"}), table)
     model = dnorm.fit(table, suffix="_z", row_norm="l2")
     assert not dnorm.drift(model, model.transform(table)).drifted
 
@@ -115,3 +117,38 @@ def test_bad_input(table):
     for limit in ({"max_spread": 0.5}, {"max_shift": -1}, {"max_missing": np.nan}, {"max_outside": "1"}):
         with pytest.raises(dnorm.RecipeError, match=next(iter(limit))):
             dnorm.drift(model, table, **limit)
+
+
+def drifted(old, new, recipe="zscore", key=None, **options):
+    old, new = (pd.DataFrame({"x": x} | ({} if key is None else {"key": key})) for x in (old, new))
+    model = dnorm.fit(old, recipe, by=None if key is None else "key", **options)
+    return dnorm.drift(model, new).columns["x"].drifted
+
+
+@pytest.mark.parametrize("size", [2, 5, 60])
+def test_small_groups_far_apart(size):
+    key = np.arange(6000) // size
+    old, new = np.random.default_rng(0).normal(size=(2, 6000))
+    assert drifted(key * 100 + old, key * 100 + new, key=key) == []
+    assert drifted(key * 100 + old, key * 100 + new + 5, key=key) == ["shift"]
+    assert drifted(key * 100 + old, key * 100 + new * 5, key=key) == ["spread"]
+
+
+def test_a_constant_group_that_moves():
+    key = np.arange(5000) // 500
+    assert drifted(key * 1.0, np.where(key == 3, 7.0, key), key=key) == ["groups"]
+    assert drifted(key * 1.0, np.append(7.0, key[1:]), key=key) == []
+
+
+def test_infinite_values_that_the_fit_had_too():
+    x = np.append(np.arange(5000.0), [np.inf] * 300)
+    assert drifted(x, x, invalid="missing") == []
+    assert "outside" in drifted(x, np.append(x, [np.inf] * 300), invalid="missing")
+
+
+def test_long_tails():
+    old, new = np.random.default_rng(0).lognormal(0, 1.5, (2, 50_000))
+    assert drifted(old, new, "log | zscore") == []
+    assert drifted(old, np.full(5000, old.mean())) == ["spread"]
+    assert drifted(old**2, new**2 / 10, "log | zscore") == ["results"]
+    assert drifted(old, np.append(new, -1), "log | zscore") == ["invalid"]

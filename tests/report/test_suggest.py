@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dnorm
+from dnorm.cli import invoke
 
 N = 20_000
 WINSORIZED = "winsorize(0.01, 0.99) | zscore"
@@ -30,6 +31,7 @@ KNOWN = {
     "signed": (lambda r: r.lognormal(2, 2, N) * r.choice([-1, 1], N), "symlog | zscore"),
     "few outliers": (lambda r: spoiled(r, r.normal(50, 5, N), 0.003), WINSORIZED),
     "even with outliers": (lambda r: spoiled(r, r.uniform(0, 9, N), 0.003), "winsorize(0.01, 0.99) | minmax"),
+    "tied": (lambda r: spoiled(r, 40 + r.normal(0, 5, N) * (r.random(N) < 0.2), 0.003), WINSORIZED),
     "many outliers": (lambda r: spoiled(r, r.normal(50, 5, N), 0.05), "robust"),
     "user_id": (lambda r: r.integers(0, 999, N), None),
     "row": (lambda r: r.permutation(N) + 1, None),
@@ -84,3 +86,13 @@ def test_public_tables(public_data, tmp_path, name, column, chain):
     found = dnorm.profile(source, suggest=recipe)
     assert dnorm.run(source, tmp_path / "out.parquet", recipe).rows == found.rows
     assert not column or found.suggestions[column].chain == chain
+
+
+def test_few_values_are_no_bell():
+    assert "only 2 distinct" in dnorm.profile(pd.DataFrame({"x": [0, 255] * 50})).suggestions["x"].reason
+
+
+def test_the_profile_is_shown_though_there_is_nothing_to_suggest(tmp_path, capsys):
+    pd.DataFrame({"same": [1.0, 1.0]}).to_parquet(tmp_path / "a.parquet")
+    assert invoke(["profile", str(tmp_path / "a.parquet"), "--suggest", str(tmp_path / "r.toml")]) == 1
+    assert "2 rows, 1 column" in capsys.readouterr().out
