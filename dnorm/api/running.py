@@ -67,7 +67,7 @@ class RunResult:
             seconds=outcome.seconds,
             counts=counts,
             left_alone=outcome.plan.selection.left if outcome.plan else others,
-            notes=dataset.notes + (describe.remarks(fitted) if outcome.plan else []),
+            notes=[*dataset.notes, *outcome.notes] + (describe.remarks(fitted) if outcome.plan else []),
         )
 
 

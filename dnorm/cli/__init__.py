@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -21,7 +22,7 @@ def main() -> None:
 
 def invoke(arguments: Sequence[str]) -> int:
     """Runs a command, and gives its exit status. An error that a user can cause is one line, not a traceback."""
-    from cyclopts import CycloptsError
+    from cyclopts import CycloptsError, UnusedCliTokensError
 
     from dnorm.cli.commands import app
 
@@ -30,7 +31,10 @@ def invoke(arguments: Sequence[str]) -> int:
         sys.stdout.flush()
         return int(status or DONE)
     except CycloptsError as error:
-        return _fail(f"{error} See dnorm --help.", USAGE)
+        # A stray word may be a storage option or a URL, and so hold a secret.
+        message = re.sub(r"(?<=\w=)[^\s']+|(?<=://)[^\s/@']+(?=@)|\{.*\}", "...", str(error))
+        hint = " Repeat a flag for each of its values." * isinstance(error, UnusedCliTokensError)
+        return _fail(f"{message}{hint} See dnorm --help.", USAGE)
     except DnormError as error:
         return _fail(str(error), USAGE if isinstance(error, RecipeError) else FAILED)
     except KeyboardInterrupt:

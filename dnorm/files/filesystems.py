@@ -22,6 +22,8 @@ EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "ab
 
 def connect(url: str, given: Mapping[str, Any]) -> tuple[Any, str]:
     """The filesystem, and a path that holds no secret."""
+    if not url.strip():
+        raise RecipeError("A path is empty. Is a variable unset?")
     protocol, options = split_protocol(url)[0], dict(given)
     if protocol not in ("sftp", "ssh"):  # these keep no listings, and hand every option to paramiko
         options["use_listings_cache"] = False
@@ -42,6 +44,9 @@ def connect(url: str, given: Mapping[str, Any]) -> tuple[Any, str]:
     if isinstance(fs, LocalFileSystem):
         return fs, posixpath.normpath(path)
     _refuse_secrets(path if "://" in path else f"://{path}", protocol)
+    if protocol in EXTRAS and {"", ".", ".."} & set(path.strip("/").split("/")[1:]):
+        # Some stores fold these away and others do not, so it cannot be told what the path overlaps.
+        raise RecipeError(f"{protocol}://{path} has an empty, '.' or '..' part. Is a variable unset?")
     return fs, path.rstrip("/")
 
 

@@ -61,6 +61,7 @@ class Outcome:
     receipt: Receipt = field(default_factory=Receipt)
     bytes_written: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
+    notes: Sequence[str] = ()
 
 
 def rehearse(job: Job) -> Outcome:
@@ -80,8 +81,9 @@ def run(job: Job) -> Outcome:
         with _timed(seconds, "fit"), _changes_blamed(outcome.dataset):
             transform, saved = _transform(job, outcome, stage)
         with _timed(seconds, "write"), _changes_blamed(outcome.dataset):
-            published = earlier is not None and destination.is_published(earlier, destination.held())
-            if earlier and (published or earlier.is_staged(stage.found)):
+            staged = earlier is not None and earlier.is_staged(stage.found)
+            published = earlier is not None and not staged and destination.is_published(earlier, destination.held())
+            if earlier and (published or staged):
                 commit = replace(
                     earlier, receipt=earlier.receipt | {"resumed": len(plan_tasks(outcome.dataset, pieces))}
                 )
@@ -90,7 +92,7 @@ def run(job: Job) -> Outcome:
         with _timed(seconds, "commit"):
             stage.claim.check()
             if outcome.model:
-                outcome.model.write(saved or codec.dumps(transform.fitted), alone=True)
+                outcome.notes = _save(outcome.model, saved or codec.dumps(transform.fitted), job.overwrite, stage)
             if not published:
                 destination.publish(commit, stage.place)
     size = sum(size for _, size in commit.files.values())
@@ -106,6 +108,17 @@ def check_side_file(place: Location, listing: Listing, overwrite: bool) -> None:
             raise OutputError(f"{place} is part of the source. Choose another name.")
         if not overwrite:
             raise OutputError(f"{place} exists. Pass --overwrite (overwrite=True) to replace it.")
+
+
+def _save(place: Location, model: bytes, overwrite: bool, stage: Stage) -> list[str]:
+    """Another model in its place may be the only way to invert output that has since been moved, so it is kept."""
+    notes = []
+    if not overwrite and (old := place.recall()) and old not in (model, *stage.abandoned):
+        aside = place.parent / f"{place.name.removesuffix('.json')}.{hashlib.sha256(old).hexdigest()[:8]}.json"
+        aside.write(old)
+        notes.append(f"The model that was at {place} is now at {aside}.")
+    place.write(model, alone=True)
+    return notes
 
 
 def _ends(job: Job) -> tuple[Listing, Destination]:

@@ -5,20 +5,21 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import shutil
 import uuid
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from dnorm.errors import OutputError, some_of
-from dnorm.files.listing import Listing, format_of
+from dnorm.files.listing import DOCUMENT, Listing, format_of, is_hidden
 from dnorm.files.store import Location, version_of
 
 SUCCESS = "_SUCCESS"
 SIDE_FILE = re.compile(
     r"(^|/)(_SUCCESS|_metadata|_common_metadata|_(started|committed)_\w+|\.[^/]+\.crc|\.DS_Store)$|/$"
 )
-
+PART = re.compile(r"(^|/)(part[-._]?)?\d[^/]*$")
 
 Held = dict[str, tuple[int, str]]
 """The size and version of each file of a destination, by name."""
@@ -70,6 +71,8 @@ class Destination:
             raise OutputError(
                 f"{self.place} is a mount point, which cannot be renamed into place. Name a folder in it."
             )
+        if self.place.is_local and _within(Location.of(os.getcwd()).resolved().path, self.place.path):
+            raise OutputError(f"{self.place} holds the current folder, which would be replaced. Name a folder in it.")
         probe = self.place if self.single else self.place / source.files[0].relative
         if overlaps(source, self.place) or overlaps(source, probe):
             raise OutputError(f"The destination {self.place} overlaps the source {source.source}. Write elsewhere.")
@@ -87,13 +90,15 @@ class Destination:
         if old and not overwrite:
             raise OutputError(f"{self.place} exists. Pass --overwrite (overwrite=True) to replace it.")
         endings = {posixpath.splitext(name)[1] for name in names} if SUCCESS in old else ()
-        foreign = [
-            name
-            for name in old
-            if not (
-                format_of(name) or name in names or SIDE_FILE.search(name) or posixpath.splitext(name)[1] in endings
-            )
-        ]
+
+        def is_data(name: str) -> bool:
+            if is_hidden(name) or DOCUMENT.search(name):
+                return False
+            ending = posixpath.splitext(name)[1]
+            # Without an ending, only the names that Hive and Spark give their parts are evidently data.
+            return bool(format_of(name) or (ending in endings and (ending or PART.search(name))))
+
+        foreign = [name for name in old if not (name in names or SIDE_FILE.search(name) or is_data(name))]
         if foreign:
             raise OutputError(
                 f"{self.place} holds files that are not data ({some_of(foreign, 3)}), so it is not replaced. "
@@ -120,6 +125,7 @@ class Destination:
             return
         with self.place.guard("publish"):
             if self.single:
+                self._keep_mode(staged[self.single].path)
                 os.replace(staged[self.single].path, self.place.path)
             else:
                 self._rename(staged, parts)
@@ -132,6 +138,7 @@ class Destination:
             if os.path.exists(part.path):
                 os.replace(part.path, f"{new}/{name}")
         (parts / "new" / SUCCESS).write_new(b"")
+        self._keep_mode(new)
         try:
             if os.path.exists(final):
                 os.rename(final, old)
@@ -140,6 +147,11 @@ class Destination:
             self.restore()
         if os.path.exists(old):
             os.rename(old, f"{parts.path}/{uuid.uuid4().hex}")  # so that it is never restored partly removed
+
+    def _keep_mode(self, new: str) -> None:
+        """Output that was private stays so."""
+        if os.path.exists(self.place.path):
+            shutil.copymode(self.place.path, new)
 
     def _copy(self, staged: Mapping[str, Location]) -> None:
         if self.single:
@@ -162,7 +174,8 @@ def holds_source(place: Location, source: Listing) -> bool:
     if place.is_local and not place.exists():
         return False
     real = place.resolved().path
-    return any(_within(file.location.resolved().path, real) for file in source.files) and _same_store(place, source)
+    paths = (path for file in source.files for path in (file.location.path, file.location.resolved().path))
+    return any(_within(path, real) for path in paths) and _same_store(place, source)
 
 
 def _same_store(place: Location, source: Listing) -> bool:

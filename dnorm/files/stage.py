@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +29,8 @@ class Stage:
     claim: Claim
     found: Mapping[str, int]
     """The sizes of the files that an interrupted run of the same job left."""
+    abandoned: Collection[bytes] = ()
+    """The fits of interrupted runs, of this job or another."""
 
     def recall(self, name: str) -> bytes | None:
         return (self.place / name).read() if self.found.get(name) else None
@@ -44,17 +46,19 @@ def staging(destination: Destination, job: str) -> Iterator[Stage]:
     created = _missing_parents(root)
     claim = Claim(root, destination.place)
     found: dict[str, int] = {}
+    abandoned: list[bytes] = []
     try:
         root.make_folder()
         claim.take()
         destination.restore()
         if any(not CLAIM.fullmatch(name) for name in root.names()):
             claim.check()
+            abandoned = [(root / name).read() for name in root.files() if name.partition("/")[2] == MODEL]
             _clear(root, lambda name: name == job or CLAIM.fullmatch(name))
             place.make_folder()
             found = {name: info["size"] for name, info in place.files().items()}
         (place / OPEN).write(b"")
-        yield Stage(place, claim, found)
+        yield Stage(place, claim, found, abandoned)
         _remove(place, claim)
     except (DataError, ModelError, OutputError, RecipeError) as error:
         # A refused destination costs an interrupted run none of its parts.

@@ -46,7 +46,8 @@ def prepare(job):
         return lambda: fit(frame).transform(frame)
     if job.work == "dask":
         persisted = import_module("dask.dataframe").from_pandas(frame, npartitions=4).persist()
-        return lambda: fit(persisted).transform(persisted).persist()
+        # Not `persist`, which would add the same single-threaded hash of the whole result to both sides.
+        return lambda: import_module("dask").compute(*fit(persisted).transform(persisted).to_delayed())
     frame = frame.head(2000).assign(**{f"x{16 + i}": frame[f"x{4 * i}"] for i in range(4)})
     if job.tool == "dnorm":
         transform, row = fit(frame).transform_row, frame.iloc[0].to_dict()
@@ -87,6 +88,7 @@ def warm(job):
     if job.work == "fit":
         save_fit(job, result)
     else:
+        result = np.concatenate(result) if job.work == "dask" else result
         values = np.asarray([list(result.values())] if isinstance(result, dict) else result)
         np.save(f"{job.out}/sample.npy", values[:: len(values) // 1000 + 1])
     return times

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 BOTH_CORES = 1.6
 METHODS = ("zscore", "robust")
-SHAPES = "one-file one-row-group wide small-files small-row-groups sorted zstd by-duckdb by-polars".split()  # noqa: SIM905
+SHAPES = "one-file wide small-files small-row-groups sorted zstd by-duckdb by-polars".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ ROWS = [
     *runs("dense", "dense", {"polars": 2}, **LEAN),
     Row("apply-two-columns", "apply", "trips", "zscore", {"polars": 8}, columns=("x0", "x4"), **LEAN),
     *[row for shape in SHAPES for row in runs(shape, shape, {"polars": 1}, **LEAN | BUSY)],
+    *runs("one-row-group", "one-row-group", {"polars": 1}, **LEAN),
     Row("run-zscore-grouped", "run", "dense", "zscore", {"polars": 2}, by="store", memory=1000),
     Row("run-robust-grouped", "run", "dense", "robust", {"polars": 1.5}, by="store", memory=1000),
     *runs("memory", "dense", {"tenth": None}, memory=600, growth=1.3),

@@ -119,7 +119,8 @@ def _is_header(row: Row, body: Sequence[Row], missing: set[str]) -> bool | None:
         return True if series or years or words >= len(numbers) else None
     if series and not _is_series(below):
         return True if years or (numbers[0] == "0" and not any(map(str.isdecimal, below))) else None
-    return None if years else False
+    numbered = len(row) > 1 and list(row) == [*map(str, range(len(row)))]  # As pandas names columns by default.
+    return None if years or numbered else False
 
 
 def _table_start(rows: Sequence[Row], used: int, missing: set[str]) -> int | None:

@@ -13,7 +13,7 @@ from dnorm.stats.jit import Bytes, helper, kernel
 BLANK, WHOLE, REAL, MARKED, EITHER, FOREIGN, WORD, ODD = (1 << bit for bit in range(8))
 """Kinds of cell. Under the point: NA; 12; 1e3; 1.5; 1.234 or 1,234; 1,5; abc; and 1 000.5, which may be a number."""
 FRACTION, ZEROS, INEXACT, RESPELT = (1 << bit for bit in range(8, 12))
-"""Flags: not all integers; 007; a value that takes more than one rounding; a space, + or separator to drop."""
+"""Flags: not all integers; 007 or +4915112345; takes more than one rounding; a space, + or separator to drop."""
 SPACE, TAB, PLUS, MINUS, POINT, COMMA, ZERO, LOWER_E, APOSTROPHE = b" \t+-.,0e'"
 POWERS = np.array([float(10**power) for power in range(23)])
 U = np.uint64
@@ -146,7 +146,9 @@ def lex(
                     value = mantissa / powers[-power] if power <= 0 else mantissa * powers[power]
                 if sign == MINUS:
                     value, own = -value, own | RESPELT * (mantissa == 0)
-                flags |= own | ZEROS * ((whole > 1) & (data[first] == ZERO))
+                flags |= own | ZEROS * (
+                    ((whole > 1) & (data[first] == ZERO)) | ((sign == PLUS) & (whole > 7) & (kind == WHOLE))
+                )
             else:
                 index = _spelling(data, start, stop, spellings, ends, lengths)
                 if index >= 0:

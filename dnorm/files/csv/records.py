@@ -6,6 +6,7 @@ import codecs
 import csv
 import io
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -142,10 +143,10 @@ def lines_of(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r"(?=[\s\S])[^\r\n]*+\r?\n?", text))
 
 
-def rows_of(text: str, delimiter: str, spaced: bool = False) -> Any:
+def rows_of(text: str, delimiter: str, spaced: bool = False, strict: bool = False) -> Any:
     """A reader of rows of any length, which pyarrow has not."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    return csv.reader(lines_of(text), delimiter=delimiter, skipinitialspace=spaced)
+    return csv.reader(lines_of(text), delimiter=delimiter, skipinitialspace=spaced, strict=strict)
 
 
 def _mend(block: bytes, layout: Layout) -> bytes:
@@ -158,6 +159,17 @@ def _mend(block: bytes, layout: Layout) -> bytes:
             raise RaggedRow(index, row)
         writer.writerow(row[:width] + [""] * (width - len(row)))
     return mended.getvalue().encode()
+
+
+def _refuse_backslashes(block: bytes, layout: Layout) -> None:
+    """Arrow lets text follow a closing quote, so quotes that are escaped with backslashes would run rows together."""
+    try:
+        deque(rows_of(block.decode(), layout.dialect.delimiter, strict=True), maxlen=0)
+    except csv.Error:
+        raise DataError(
+            f'{layout.file} escapes quotes with a backslash (\\"), as MySQL and Spark do. '
+            'Export it with doubled quotes ("") instead, or as Parquet.'
+        ) from None
 
 
 def parse(block: bytes, layout: Layout) -> pa.RecordBatch:
@@ -188,6 +200,8 @@ def parse(block: bytes, layout: Layout) -> pa.RecordBatch:
     if dialect.spaced and b' "' in block:
         cell_start = rb"(?<![^%s\r\n])" % re.escape(dialect.delimiter.encode())
         block = re.sub(cell_start + rb' *+("(?:[^"]++|"")*+")', rb"\1", block)
+    if b'\\"' in block:
+        _refuse_backslashes(block, layout)
     try:
         return read(block)
     except pa.ArrowInvalid:

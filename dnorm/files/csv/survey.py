@@ -206,6 +206,11 @@ def survey(
             "Give every file one, or say --header or --no-header."
         )
 
+    widths = {len(file.names): file.layout.file for file in tables}
+    if False in headers and len(widths) > 1:
+        (few, one), (many, other) = sorted(widths.items())[:2]
+        raise DataError(f"{one} has {few} columns and {other} has {many}, and no header says which are the same.")
+
     decimals = [given] * len(tables) if given else _decimals(tables, remembered.get("decimal"))
     holders: dict[str, list[tuple[_Scanned, str | None]]] = {}
     for file, decimal in zip(tables, decimals, strict=True):

@@ -41,6 +41,8 @@ def _text(values: pa.Array, dialect: Dialect) -> pa.Array:
         values = values.cast(pa.float32())
     if not pa.types.is_floating(values.type):
         text = values.cast(pa.string())
+        if pa.types.is_duration(values.type):
+            text = pc.binary_join_element_wise(text, *strings(values.type.unit, ""))
         return _quoted(_marked(text, dialect) if pa.types.is_decimal(values.type) else text, dialect.delimiter)
     # Finding a float's shortest digits costs far more than finding out that it has come before.
     bits = values.view(pa.int64() if values.type == pa.float64() else pa.int32()).dictionary_encode()
