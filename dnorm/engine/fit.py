@@ -24,7 +24,7 @@ from dnorm.stats.rounding import Remainders, check_rounding, kept_remainders
 from dnorm.stats.summary import Ask, Budget, input_changed
 
 ROOM = 1 << 22
-"""Entries in one scan's tallies, 16 bytes each, unless a memory limit says otherwise."""
+"""Entries in one scan's tallies, 16 bytes each, unless a memory limit says otherwise. A wide table gets twice that."""
 
 
 class NoRows(DataError):
@@ -70,7 +70,9 @@ def solve(
     """The `whole` columns hold integers, which may have been rounded on their way in."""
     options, plans = plan.options, plan.columns
     tallies = sum(not isinstance(job.statistic, Spread) for column in plans.values() for job in column.jobs)
-    budget = Budget((memory_limit // 256 if memory_limit else ROOM) // max(1, tallies), options.rank_error)
+    budget = Budget(
+        (memory_limit // 256 if memory_limit else ROOM << (tallies > 256)) // max(1, tallies), options.rank_error
+    )
     memory = memory_limit or (_free_memory() if options.by else sys.maxsize)
     columns: dict[str, FittedColumn] = {}
     waiting: Waiting[str] = Waiting()

@@ -88,15 +88,19 @@ def merge(scan: Scan, *parts: Gathered) -> Gathered:
     rows = np.zeros(len(keys) or len(parts[0].rows), np.int64)
     for part, place in zip(parts, places, strict=True):
         rows[place] += part.rows
-    summaries = {
-        name: [
-            summary.merge(
-                ask.probe, [*zip((part.summaries[name][i] for part in parts), places, strict=True)], len(rows)
-            )
-            for i, ask in enumerate(asks)
+    summaries = {}
+    for name, asks in scan.asks.items():
+        # A part may have only some of the columns.
+        held = [
+            (part.summaries[name], place) for part, place in zip(parts, places, strict=True) if name in part.summaries
         ]
-        for name, asks in scan.asks.items()
-    }
+        if len(held) == 1 and np.array_equal(held[0][1], np.arange(len(rows))):
+            summaries[name] = [*held[0][0]]
+        elif held:
+            summaries[name] = [
+                summary.merge(ask.probe, [(found[i], place) for found, place in held], len(rows))
+                for i, ask in enumerate(asks)
+            ]
     return Gathered(keys, rows, summaries)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -30,9 +30,18 @@ PARTS = 16
 PART_BYTES = 8 << 20, 512 << 20
 """A source is cut into about PARTS parts, within these sizes. The machine has no say, so all give the same bits."""
 PART_FILES = 256
+SHARE_COLUMNS = 64
 IN_PATH = "is a partition key: it is in the folders' names, which are mirrored as they are. Fit without it."
 STRAY, DIGITS, INDEX = b"dnorm.stray", b"dnorm.digits", b"dnorm.index"
 """How the CSV reader marks a field: numbers with a stray word, digits such as 007, and a pandas index."""
+
+
+class Part(NamedTuple):
+    """Some rows, and one of several equal shares of the columns."""
+
+    slices: Sequence[Slice]
+    share: int
+    shares: int
 
 
 @dataclass(frozen=True)
@@ -116,8 +125,11 @@ class Dataset:
         return min(max(self.size // PARTS * 63 // 64, PART_BYTES[0]), PART_BYTES[1])
 
     def parts(self, columns: Sequence[str]) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
-        least = self.part_bytes // PART_FILES
-        return runs(self.survey.slices, lambda piece: max(piece.size, least), self.part_bytes), _fold
+        # Many columns are shared out between tasks, since every column of every part costs a summary.
+        shares = min(len(columns) // SHARE_COLUMNS, PARTS // 2) if self.listing.format == "parquet" else 1
+        size = self.part_bytes * (shares := max(shares, 1))
+        rows = runs(self.survey.slices, lambda piece: max(piece.size, size // PART_FILES), size)
+        return [Part(slices, share, shares) for share in range(shares) for slices in rows], _fold
 
     def check_unchanged(self) -> None:
         """Files that have since been added do not matter."""
@@ -142,8 +154,12 @@ def blamed(work: Callable[[Sequence[T]], Any], items: Sequence[T], file_of: Call
         raise
 
 
-def _fold(part: Sequence[Slice], scan: Scan) -> Gathered:
-    return blamed(lambda slices: fold(_batches(slices, scan), scan), part, lambda piece: piece.file)  # type: ignore[no-any-return]
+def _fold(part: Part, scan: Scan) -> Gathered:
+    names = [*scan.asks]
+    own = names[len(names) * part.share // part.shares : len(names) * (part.share + 1) // part.shares]
+    scan = replace(scan, asks={name: scan.asks[name] for name in own})
+    found: Gathered = blamed(lambda slices: fold(_batches(slices, scan), scan), part.slices, lambda piece: piece.file)
+    return found._replace(rows=found.rows * (part.share == 0))
 
 
 def _batches(slices: Sequence[Any], scan: Scan) -> Iterator[Batch]:

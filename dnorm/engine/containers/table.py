@@ -17,7 +17,7 @@ from dnorm.recipe.select import Field, check_fields
 
 TASKS = 16
 """The most parts that a fit is cut into. It is fixed so that every machine gives the same bits."""
-TASK_ROWS = 4 * BLOCK
+TASK_ROWS = 6 * BLOCK
 
 
 class Numbers(NamedTuple):
@@ -96,7 +96,7 @@ class Table(ABC):
         return out
 
     def _spans(self, least: int) -> list[range]:
-        size = -(-self.rows // max(1, self.rows // least)) or 1
+        size = -(-self.rows >> max(0, (self.rows // least).bit_length() - 1)) or 1  # a power of two of them
         return [range(start, min(start + size, self.rows)) for start in range(0, self.rows or 1, size)]
 
     def _blocks(self, rows: range, together: int = 1) -> Iterator[slice]:

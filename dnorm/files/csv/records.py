@@ -200,7 +200,7 @@ def parse(block: bytes, layout: Layout) -> pa.RecordBatch:
     if dialect.spaced and b' "' in block:
         cell_start = rb"(?<![^%s\r\n])" % re.escape(dialect.delimiter.encode())
         block = re.sub(cell_start + rb' *+("(?:[^"]++|"")*+")', rb"\1", block)
-    if b'\\"' in block:
+    if b"\\" in block and b'\\"' in block:  # One byte is far quicker to look for.
         _refuse_backslashes(block, layout)
     try:
         return read(block)

@@ -90,7 +90,7 @@ def _finish(
         for mapped in dictionaries:
             transform.judge(column, mapped, ledger, counts[start : (start := start + len(mapped.values))])
         values = np.concatenate([m.values for m in dictionaries]) if len(dictionaries) > 1 else dictionaries[0].values
-        if not counts.all():
+        if np.count_nonzero(counts) < len(counts):
             used = np.flatnonzero(counts)
             values, sizes = values[used], np.diff(used.searchsorted(np.cumsum(sizes)), prepend=0)
         _observe(new, values, sizes)

@@ -63,7 +63,8 @@ class ColumnReader:
             )
             known = len(self.entries)
             if entry_bytes:
-                self.counts = np.concatenate([self.counts, np.zeros(len(entries) - 1, np.int64)])
+                self.counts, counted = np.zeros(known + len(entries), np.int64), self.counts
+                self.counts[:known] = counted
             source = pages.data, inflated, pages.table, len(pages.table), int(self.leaf.optional), width
             count = _decode(*source, self.state, known, entries.view(np.uint8), self.counts, plain)
             if count < 0:
@@ -78,7 +79,7 @@ class ColumnReader:
     def used(self) -> tuple[Floats, Ints | None]:
         """The dictionary entries that rows use, and by how many unless it is one each."""
         entries, counts = self.entries, self.counts
-        if not counts.all():
+        if np.count_nonzero(counts) < len(counts):
             entries, counts = entries[counts > 0], counts[counts > 0]
         return to_floats(entries), counts if len(counts) and counts.max() > 1 else None
 
