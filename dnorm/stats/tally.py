@@ -21,6 +21,7 @@ MAGNITUDE = 0x7FFFFFFFFFFFFFFF
 LARGEST = 0x7FEFFFFFFFFFFFFF
 """The bits of the largest finite float."""
 MARKS = 1 << 16
+RUN = 64
 
 
 class Tally(NamedTuple):
@@ -119,7 +120,7 @@ class TallyGatherer:
     ) -> None:
         # A table may run half over its cap until the end, which saves most of the coarsening.
         full = self.cap if final else self.cap * 3 // 2
-        tables, scratch = self.table_of[groups], np.empty(4 * self.cap + 2, np.int64)
+        tables, scratch = self.table_of[groups], np.empty(4 * self.cap + 3 * RUN, np.int64)
         segments = bits, weights, len(weights), starts, tables, len(tables)
         _count(
             *segments,
@@ -168,24 +169,29 @@ def _insert(tables: Ints, base: int, mask: int, bucket: int, count: int) -> bool
 
 
 @helper()
-def _add_four(tables: Ints, base: int, mask: int, bits: Ints, i: int, shift: int) -> bool:
-    """The usual case: four values whose buckets are at home. Up to a shift of 52, those cannot be inf or NaN.
+def _add_known(tables: Ints, base: int, mask: int, bits: Ints, start: int, shift: int, work: Ints) -> int:
+    """The usual case: of RUN values, counts those whose buckets are at home, and returns how many are not.
 
-    All loads come before any store, since many processors make a load wait for the addresses of earlier stores.
+    Their places in the run are left in `work`. Up to a shift of 52, no bucket that is present holds inf or NaN.
     """
-    a, b = _flip(bits[i]) >> shift, _flip(bits[i + 1]) >> shift
-    c, d = _flip(bits[i + 2]) >> shift, _flip(bits[i + 3]) >> shift
-    p, q = base + 2 * _home(a, mask), base + 2 * _home(b, mask)
-    r, s = base + 2 * _home(c, mask), base + 2 * _home(d, mask)
-    if (tables[p] ^ a) | (tables[q] ^ b) | (tables[r] ^ c) | (tables[s] ^ d):
-        return False
-    if not (tables[base + 1] or (a and b and c and d)):  # an empty first slot looks like bucket 0, whose home it is
-        return False
-    tables[p + 1] += 1
-    tables[q + 1] += 1
-    tables[r + 1] += 1
-    tables[s + 1] += 1
-    return True
+    for i in range(RUN):  # a loop of its own, so that it can use vectors
+        sign = bits[start + i] >> 63
+        size = int(np.int64(np.uint64(bits[start + i] & MAGNITUDE) >> np.uint64(shift)))
+        work[RUN + i], work[2 * RUN + i] = size ^ sign, base + 2 * ((size + (sign & ((mask + 1) >> 1))) & mask)
+    missed = 0
+    for i in range(0, RUN, 4):
+        # All loads come before any store, since many processors make a load wait for earlier stores' addresses.
+        p, q, r, s = work[2 * RUN + i], work[2 * RUN + i + 1], work[2 * RUN + i + 2], work[2 * RUN + i + 3]
+        a, b, c, d = work[RUN + i], work[RUN + i + 1], work[RUN + i + 2], work[RUN + i + 3]
+        if (tables[p] ^ a) | (tables[q] ^ b) | (tables[r] ^ c) | (tables[s] ^ d):
+            work[missed], work[missed + 1], work[missed + 2], work[missed + 3] = i, i + 1, i + 2, i + 3
+            missed += 4
+        else:
+            tables[p + 1] += 1
+            tables[q + 1] += 1
+            tables[r + 1] += 1
+            tables[s + 1] += 1
+    return missed
 
 
 @helper()
@@ -248,14 +254,16 @@ def _count(
             if i == stop:
                 break
             shift, used = state[2 * table], state[2 * table + 1]
+            if not tables[base + 1]:  # the first slot, if empty, would look like bucket 0, whose home it is
+                tables[base] = 1
             while i < stop and used <= full:
-                if i + 4 <= stop and shift <= 52 and not weighted and _add_four(tables, base, mask, bits, i, shift):
-                    i += 4
-                    continue
-                for j in range(i, i + 4 if i + 4 < stop else stop):
+                quick = i + RUN <= stop and used + RUN < 2 * cap and shift <= 52 and not weighted
+                left = _add_known(tables, base, mask, bits, i, shift, scratch) if quick else 1
+                for k in range(left):
+                    j = i + scratch[k] if quick else i
                     if bits[j] & MAGNITUDE <= largest:
                         used += _insert(tables, base, mask, _flip(bits[j]) >> shift, weights[j] if weighted else 1)
-                i = j + 1
+                i += RUN if quick else 1
             state[2 * table + 1] = used
     return 0
 
