@@ -14,6 +14,7 @@ from dnorm.model.options import Options
 from dnorm.recipe.parse import Chain, Recipe
 
 MAX_COLUMNS = 20_000
+NOT_IN_RECIPE = "not in the recipe"
 IDENTIFIER = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z0-9]I[dD]$")
 
 
@@ -58,7 +59,7 @@ def select(fields: Sequence[Field], recipe: Recipe, options: Options) -> Selecti
     for name, field in table.items():
         if name in chosen:
             chains[name] = chosen[name]
-        elif why := barred.get(name) or _why_not_default(field) or (None if recipe.default else "not in the recipe"):
+        elif why := barred.get(name) or _why_not_default(field) or (None if recipe.default else NOT_IN_RECIPE):
             left[name] = why
         else:
             chains[name] = recipe.default

@@ -10,7 +10,7 @@ from typing import Any
 from dnorm.engine.fit import Source
 from dnorm.model.options import Options
 from dnorm.recipe.parse import Recipe, parse_chain
-from dnorm.recipe.select import Field, select
+from dnorm.recipe.select import NOT_IN_RECIPE, Field, select
 from dnorm.report.gather import Look, Seen, buckets_for, scan_once
 from dnorm.report.histogram import Histogram
 from dnorm.report.result import Result, bound
@@ -96,7 +96,7 @@ def profile(
     rows = int(found.rows.sum())
     profiles = {name: ColumnProfile.of(fields[name], seen, rows) for name, (seen,) in found.summaries.items()}
     left = {
-        name: "holds text" if name in problems else "not asked for" if why == "not in the recipe" else why
+        name: "holds text" if name in problems else "not asked for" if why == NOT_IN_RECIPE else why
         for name, why in chosen.left.items()
     }
     return Profile(label, rows, profiles, left, [*notes, *problems.values()])

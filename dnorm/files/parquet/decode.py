@@ -45,8 +45,7 @@ def decode(
 ) -> Iterator[pa.RecordBatch]:
     """Row groups of one slice, in batches of bounded size. Text `keys` stay dictionary-encoded."""
     layout, rows = groups[0].source.layout, sum(group.rows for group in groups)
-    names = layout.columns if columns is None else dict.fromkeys(columns)
-    numbers = [*range(layout.width)] if columns is None else [n for name in names for n in layout.columns.get(name, ())]
+    numbers = layout.numbers(columns)
     row_bytes = 8 * len(numbers) + sum(group.chunks[number].raw_size for group in groups for number in numbers) // rows
     size = max(1, min(BLOCK, BATCH_BYTES // max(1, row_bytes)))
     _check_small(groups, numbers)
@@ -74,11 +73,13 @@ def grouped_batches(window: Sequence[RowGroup], columns: Sequence[str], by: Sequ
                 yield from ArrowTable(with_keys(batch, source.file, by)).batches(range(len(batch)), columns, by)
             continue
         places = source.layout.columns
-        _check_small(groups, [number for name in (*columns, *by) for number in places.get(name, ())])
+        _check_small(groups, source.layout.numbers([*columns, *by]))
         with _opened(groups, by, "us", streaming=False) as reader:
 
-            def whole(names: Sequence[str], reader: Any = reader, places: Any = places, rows: int = rows) -> pa.Table:
-                table = reader.read_all([n for name in names for n in places.get(name, ())], use_threads=False)
+            def whole(
+                names: Sequence[str], reader: Any = reader, layout: Any = source.layout, rows: int = rows
+            ) -> pa.Table:
+                table = reader.read_all(layout.numbers(names), use_threads=False)
                 if table.num_rows != rows:
                     raise _miscounted()
                 return table
@@ -94,6 +95,7 @@ def _opened(groups: Sequence[RowGroup], keys: Sequence[str], unit: str, streamin
     """A reader that takes columns by number: by name, pyarrow would take "a.b" for a field of "a" as well."""
     layout, location = groups[0].source.layout, groups[0].source.file.location
     metadata = layout.metadata([group.data[group.start : group.stop] for group in groups], sum(g.rows for g in groups))
+    buffer = 1 << 14 if location.is_local else min(4 << 20, BATCH_BYTES // layout.width)
     with ExitStack() as stack:
         stream: Any = groups[0].reader  # which fetches ahead, and so suits one column at a time
         if location.is_local or (streaming and sum(group.size for group in groups) > NEAR):
@@ -105,11 +107,7 @@ def _opened(groups: Sequence[RowGroup], keys: Sequence[str], unit: str, streamin
             metadata=metadata,
             read_dictionary=[layout.leaves[key].number for key in keys if key in layout.leaves],
             pre_buffer=False,
-            buffer_size=0
-            if not streaming
-            else 1 << 14
-            if location.is_local
-            else min(4 << 20, BATCH_BYTES // layout.width),
+            buffer_size=buffer if streaming else 0,
             coerce_int96_timestamp_unit=unit,
             page_checksum_verification=True,
         ).reader

@@ -99,6 +99,12 @@ class Layout:
         """The file's columns that make up each of the table's."""
         return {name: span for name, _, span in self._tree}
 
+    def numbers(self, columns: Sequence[str] | None) -> list[int]:
+        """The file's columns that make up those of `columns` that it has; or all of them."""
+        if columns is None:
+            return [*range(self.width)]
+        return [number for name in dict.fromkeys(columns) for number in self.columns.get(name, ())]
+
     @cached_property
     def types(self) -> list[int]:
         """The physical type of each of the file's columns."""

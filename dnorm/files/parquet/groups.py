@@ -156,8 +156,7 @@ def _alike(one: RowGroup, other: RowGroup) -> bool:
 
 
 def _expected(groups: list[RowGroup], columns: Sequence[str] | None) -> list[RowGroup]:
-    layout, ranges = groups[0].source.layout, dict[Reader, list[tuple[int, int]]]()
-    numbers = range(layout.width) if columns is None else [n for name in columns for n in layout.columns.get(name, ())]
+    numbers, ranges = groups[0].source.layout.numbers(columns), dict[Reader, list[tuple[int, int]]]()
     for group in groups:
         ranges.setdefault(group.reader, []).extend(group.chunks[number][1:3] for number in numbers)
     for reader, wanted in ranges.items():
