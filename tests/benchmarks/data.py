@@ -131,7 +131,7 @@ SETS = {
 }
 
 
-def ensure(cache, name, rows):
+def ensure(cache, name, rows, sets=SETS):
     """The path of a set, generated if the cache lacks it: a folder of Parquet files, or a CSV file."""
     folder = cache / f"{name}-{rows}"
     if not folder.exists():
@@ -139,7 +139,7 @@ def ensure(cache, name, rows):
         unfinished = folder.with_suffix(".unfinished")
         shutil.rmtree(unfinished, ignore_errors=True)
         unfinished.mkdir(parents=True)
-        SETS[name](unfinished, rows)
+        sets[name](unfinished, rows)
         unfinished.rename(folder)
         pa.default_memory_pool().release_unused()
     return folder / "all.csv" if name == "csv" else folder
