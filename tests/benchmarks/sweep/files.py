@@ -6,7 +6,6 @@ import os
 import shutil
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -107,12 +106,12 @@ def alone(row, of, options):
     job, runs = make_job(row, of, options), []
     tiny = replace(of, rows=40_000, columns=2, groups=min(of.groups, 10), parts=2)
     job.tiny = sets.path(options.data, tiny, row.form)
+    empty(options.out)
+    scripts.by_dnorm(SimpleNamespace(**vars(job) | {"src": job.tiny}))  # or compiling would count as memory
     # A child's peak memory starts at its parent's, so a small process is put between.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as launcher:
-        scripts.by_dnorm(SimpleNamespace(**vars(job) | {"src": job.tiny}))  # compiling would count as memory
         for _ in range(options.repeats):
             empty(options.out)
             seconds, used = launcher.submit(execute, script("warm", job), vars(job)).result()
             runs.append((float(seconds), used["memory"]))
-    empty(options.out)
     return min(runs)

@@ -63,7 +63,7 @@ def by_numpy(method, data, of):
 
 def by_pandas(method, data, of):
     def quantiles(x, levels):
-        return [row for _, row in x.quantile(levels).iterrows()]
+        return [row for _, row in x.quantile(levels).astype(float).iterrows()]
 
     f = functions(lambda name, x, **options: getattr(x, name)(**options), quantiles, UFUNCS)
     fitted = FORMULAS[method].fit(f, data)
@@ -163,7 +163,8 @@ def peers(row, of):
         return {"dask-ml": by_dask_ml}
     found = {}
     if row.method in FORMULAS:
-        found["polars"] = by_polars
+        if of.columns <= 100:  # past that it is far behind NumPy, and takes minutes at 5,000
+            found["polars"] = by_polars
         if of.groups:
             return found | {"pandas": by_groupby}
         if row.form in ("nullable", "arrow-dtypes"):  # the others would not keep the dtypes

@@ -29,7 +29,7 @@ class Row:
     def set(self, large):
         rows = max(round(large * self.share), 20) if self.share else SMALL
         groups = rows // self.group_rows if self.group_rows else min(rows // 1000, 1000)
-        usual = max(4, rows // FILE_ROWS) if self.share else 1
+        usual = max(4, rows // FILE_ROWS) if self.share and self.form in ("parquet", "dask-frame", "dask-array") else 1
         parts = max(rows // self.part_rows, 1) if self.part_rows else usual
         return Set(self.kind, rows, self.columns, max(groups, 10) * self.grouped, parts)
 
@@ -43,7 +43,7 @@ POSITIVE = {"kind": "positive"}
 SLOW = POSITIVE | {"share": 1 / 8}  # for the peer's sake
 METHODS = {
     **{name: {} for name in "zscore minmax meannorm maxabs unitnorm robust mad sigmaclip winsorize symlog".split()},  # noqa: SIM905
-    **{name: POSITIVE for name in ("clip(0.5, 2)", "log", "log1p", "sigmoid", "tanh")},
+    **dict.fromkeys(("clip(0.5, 2)", "log", "log1p", "sigmoid", "tanh"), POSITIVE),
     "quantile": {"share": 1 / 2},
     "boxcox": SLOW,
     "yeojohnson": SLOW,
@@ -71,6 +71,8 @@ SHAPES = {
     "decimal": ({"kind": "decimal"}, ["arrow", "parquet"]),
     "long-keys": ({"kind": "long-keys", "grouped": True}, ["pandas", "parquet"]),
 }
+# Where the usual peer would take minutes.
+EXCEPTIONS = {"wide/parquet/robust": {"peer": "sklearn"}, "tiny-parts/dask-frame/robust": {"share": 1 / 100}}
 GROWTH = {
     "rows": {"share": 5, "tenth": ("rows", "parts")},
     "columns": {"columns": 1000, "share": 1 / 40, "tenth": ("columns",)},
@@ -94,7 +96,8 @@ def rows():
         for form in forms:
             for method in BASE:
                 work = "run" if form == "parquet" else "memory"
-                yield Row(f"shape/{name}/{form}/{method}/large", work, method, form, **fields)
+                where = f"{name}/{form}/{method}"
+                yield Row(f"shape/{where}/large", work, method, form, **fields | EXCEPTIONS.get(where, {}))
     for name, fields in GROWTH.items():
         yield from (Row(f"growth/{name}/{method}", "growth", method, "parquet", **fields) for method in BASE)
     yield Row("start/help", "help", "", "parquet", share=0)
