@@ -16,7 +16,7 @@ from dnorm.model.ops import Op
 from dnorm.model.options import Options
 from dnorm.model.values import Floats, Ints, Wide
 from dnorm.stats import summary
-from dnorm.stats.arrange import Arrangement
+from dnorm.stats.arrange import Arrangement, arrangements
 from dnorm.stats.moments import MomentsGatherer
 from dnorm.stats.rounding import Remainders
 from dnorm.stats.summary import Ask, Gatherer, Segments, input_changed
@@ -119,12 +119,14 @@ class _Folder:
             for name, values, weights in batch.columns:
                 self._add(name, values, partial(Segments.of, weights=weights))
         elif batch.rows:
-            arrangement = self._arrange(batch)
-            self.rows[arrangement.groups] += arrangement.sizes
+            spans = self._arrange(batch)
+            for span in spans:
+                self.rows[span.groups] += span.sizes
             for name, values, _ in batch.columns:
-                self._add(name, values, arrangement.segments)
+                for span in spans:
+                    self._add(name, values, span.segments)
 
-    def _arrange(self, batch: Batch) -> Arrangement:
+    def _arrange(self, batch: Batch) -> list[Arrangement]:
         codes, keys = combine(batch.keys)
         groups = self.groups.add(keys) if self.scan.groups is None else self.groups.find(keys)
         if (groups < 0).any():
@@ -134,7 +136,7 @@ class _Folder:
         if len(np.unique(groups)) < len(groups):  # several codes for one key, such as NaN and None
             groups, merged = np.unique(groups, return_inverse=True)
             codes = merged.take(codes)
-        return Arrangement(codes, groups, self.scan.pooled)
+        return arrangements(codes, groups, self.scan.pooled)
 
     def _grow(self) -> None:
         """Room goes up in powers of two, so that new groups cost little."""

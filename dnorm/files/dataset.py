@@ -16,7 +16,7 @@ from dnorm.engine.tasks import Items
 from dnorm.errors import DataError
 from dnorm.files.csv.options import CsvOptions
 from dnorm.files.listing import Listing, list_files
-from dnorm.files.parquet import decode, groups, values
+from dnorm.files.parquet import groups, rows, values
 from dnorm.files.parquet.footer import reading
 from dnorm.files.partitions import key_types, with_keys
 from dnorm.files.shared import check_workers_read
@@ -128,8 +128,8 @@ class Dataset:
         # Many columns are shared out between tasks, since every column of every part costs a summary.
         shares = min(len(columns) // SHARE_COLUMNS, PARTS // 2) if self.listing.format == "parquet" else 1
         size = self.part_bytes * (shares := max(shares, 1))
-        rows = runs(self.survey.slices, lambda piece: max(piece.size, size // PART_FILES), size)
-        return [Part(slices, share, shares) for share in range(shares) for slices in rows], _fold
+        cut = runs(self.survey.slices, lambda piece: max(piece.size, size // PART_FILES), size)
+        return [Part(slices, share, shares) for share in range(shares) for slices in cut], _fold
 
     def check_unchanged(self) -> None:
         """Files that have since been added do not matter."""
@@ -166,7 +166,7 @@ def _batches(slices: Sequence[Any], scan: Scan) -> Iterator[Batch]:
     columns, by = [*scan.asks], scan.options.by
     if isinstance(slices[0], groups.ParquetSlice):
         for window in groups.windows(slices, [*columns, *by]):
-            yield from decode.grouped_batches(window, columns, by) if by else values.batches(window, columns)
+            yield from rows.batches(window, columns, by) if by else values.batches(window, columns)
         return
     for piece in slices:
         for batch in piece.read_for(columns, False, [*columns, *by]):

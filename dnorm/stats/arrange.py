@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
-from dnorm.model.values import Array, Floats, Ints
+from dnorm.model.values import BLOCK, Array, Floats, Ints
 from dnorm.stats.jit import kernel
 from dnorm.stats.summary import UNWEIGHTED, Segments, starts_of
 
+SPAN = 2 * BLOCK
+"""Rows that are sorted together: few enough to stay in cache, unless the groups would then get only a few each."""
+
+
+def arrangements(codes: Array, groups: Ints, pooled: bool) -> list[Arrangement]:
+    """Row i is in the group `groups[codes[i]]`. If `pooled`, group 0 takes all the rows again."""
+    count = max(1, round(len(codes) / max(SPAN, 128 * len(groups))))
+    cuts = pairwise(len(codes) * number // count for number in range(count + 1))
+    return [Arrangement(slice(start, stop), codes[start:stop], groups, pooled) for start, stop in cuts]
+
 
 class Arrangement:
-    def __init__(self, codes: Array, groups: Ints, pooled: bool) -> None:
-        """Row i is in the group `groups[codes[i]]`. If `pooled`, group 0 takes all the rows again."""
-        self.places, self.pooled = codes.astype(np.int64), pooled
+    def __init__(self, rows: slice, codes: Array, groups: Ints, pooled: bool) -> None:
+        self.rows, self.places, self.pooled = rows, codes.astype(np.int64), pooled
         self.sizes, self.groups = np.bincount(self.places, minlength=len(groups)), groups
         _place(self.places, len(codes), starts_of(self.sizes))
         if pooled:
@@ -20,7 +31,8 @@ class Arrangement:
         self.starts = starts_of(self.sizes)
 
     def segments(self, values: Floats) -> Segments:
-        rows, out = len(self.places), np.empty(self.starts[-1])
+        """Its own rows of a column of the batch."""
+        values, rows, out = values[self.rows], len(self.places), np.empty(self.starts[-1])
         _scatter(values.reshape(rows), self.places, rows, out)
         if self.pooled:
             out[rows:] = values

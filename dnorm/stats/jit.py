@@ -24,11 +24,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
+Int32s = NDArray[np.int32]
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _ARRAYS: dict[str, np.dtype[Any]] = {
     "Bytes": np.dtype(np.uint8),
+    "Int32s": np.dtype(np.int32),
     "Floats": np.dtype(np.float64),
     "Ints": np.dtype(np.int64),
 }
@@ -65,7 +67,7 @@ def brief_kernel(function: Callable[P, int]) -> Callable[P, int]:
 
 
 def kernel(function: Callable[P, int], prototype: Any = ctypes.CFUNCTYPE) -> Callable[P, int]:
-    """Compiles on first use. Each parameter is annotated `int`, `Bytes`, `Floats` or `Ints`."""
+    """Compiles on first use. Each parameter is annotated `int`, `Bytes`, `Int32s`, `Floats` or `Ints`."""
     kinds = [_ARRAYS.get(kind) for name, kind in function.__annotations__.items() if name != "return"]
 
     @cache

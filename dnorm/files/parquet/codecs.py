@@ -33,34 +33,36 @@ INFLATE: dict[int, Callable[[Any, Any], int]] = {
 }
 """Chunks in other codecs are left to pyarrow's reader."""
 _WRITERS = {GZIP: ("gzip", 6), BROTLI: ("brotli", 4), LZ4_RAW: ("lz4_raw", None)}
-WORTHWHILE = 0.97
+WORTHWHILE = 0.88
 """A page is stored compressed only if that shrinks it to this share."""
 SAMPLE, SMALL = 1 << 14, 1 << 16
 
 
-def inflate(codec: int, pages: Sequence[tuple[memoryview, int]], out: memoryview) -> None:
-    """Each page has its size when decompressed. They go into `out` one after another."""
-    if codec == SNAPPY and len(pages) > 8 and sum(size for _, size in pages) < SMALL * len(pages):
+Job = tuple[memoryview, int, int]
+"""A compressed page, and where it starts and stops once decompressed."""
+
+
+def inflate(codec: int, pages: Sequence[Job], out: memoryview) -> None:
+    if codec == SNAPPY and len(pages) > 8 and pages[-1][2] < SMALL * len(pages):
         pages = _joined(pages)
-    for packed, size in pages:
+    for packed, start, stop in pages:
         try:
-            found = INFLATE[codec](packed, out[:size]) if len(packed) else 0
+            found = INFLATE[codec](packed, out[start:stop]) if len(packed) else 0
         except (cramjam.DecompressionError, OSError):
             found = -1
-        if found != size:
+        if found != stop - start:
             raise Damaged("a page cannot be decompressed")
-        out = out[size:]
 
 
-def _joined(pages: Sequence[tuple[memoryview, int]]) -> Sequence[tuple[memoryview, int]]:
+def _joined(pages: Sequence[Job]) -> Sequence[Job]:
     """Small Snappy blocks as one, to give up the GIL once. A block is its size, then elements that look only back."""
     bodies, total = [], 0
-    for packed, size in pages:
-        if packed[: len(head := varint(size))] != head:
+    for packed, start, stop in pages:
+        if start != total or packed[: len(head := varint(stop - start))] != head:
             return pages
         bodies.append(packed[len(head) :])
-        total += size
-    return [(memoryview(b"".join([varint(total), *bodies])), total)]
+        total = stop
+    return [(memoryview(b"".join([varint(total), *bodies])), 0, total)]
 
 
 class Packer:

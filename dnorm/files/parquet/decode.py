@@ -4,28 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dnorm.engine.containers.arrow import ArrowTable, arrow_factor, arrow_numbers
-from dnorm.engine.scan import Batch
 from dnorm.errors import DataError, some_of
 from dnorm.files.parquet.footer import INT96, reading
 from dnorm.files.parquet.groups import WINDOW_BYTES, ParquetSlice, RowGroup, windows
 from dnorm.files.parquet.pages import check_pages
 from dnorm.files.parquet.thrift import Damaged
-from dnorm.files.partitions import with_keys
 from dnorm.files.reader import NEAR, Reader
 from dnorm.files.table import File
 from dnorm.model.values import BLOCK
 
 BATCH_BYTES = 32 << 20
-WHOLE_ROWS = 1 << 21
-"""Up to this many rows, a column is decoded in one piece."""
 
 
 def read(source: ParquetSlice) -> Iterator[pa.RecordBatch]:
@@ -41,17 +35,17 @@ def read(source: ParquetSlice) -> Iterator[pa.RecordBatch]:
 
 
 def decode(
-    groups: Sequence[RowGroup], columns: Sequence[str] | None, keys: Sequence[str] = ()
+    groups: Sequence[RowGroup], columns: Sequence[str] | None, keys: Sequence[str] = (), most_rows: int = BLOCK
 ) -> Iterator[pa.RecordBatch]:
     """Row groups of one slice, in batches of bounded size. Text `keys` stay dictionary-encoded."""
     layout, rows = groups[0].source.layout, sum(group.rows for group in groups)
     numbers = layout.numbers(columns)
     row_bytes = 8 * len(numbers) + sum(group.chunks[number].raw_size for group in groups for number in numbers) // rows
-    size = max(1, min(BLOCK, BATCH_BYTES // max(1, row_bytes)))
+    size = max(1, min(most_rows, BATCH_BYTES // max(1, row_bytes)))
     _check_small(groups, numbers)
 
     def batches(unit: str, numbers: list[int]) -> Iterator[pa.RecordBatch]:
-        with _opened(groups, keys, unit, streaming=True) as reader:
+        with _opened(groups, numbers, keys, unit) as reader:
             yield from reader.iter_batches(size, range(len(groups)), numbers, use_threads=False)
 
     old_times = [leaf.number for leaf in layout.leaves.values() if leaf.physical == INT96 and leaf.number in numbers]
@@ -60,45 +54,18 @@ def decode(
         rows -= batch.num_rows
         yield batch
     if rows:
-        raise _miscounted()
-
-
-def grouped_batches(window: Sequence[RowGroup], columns: Sequence[str], by: Sequence[str]) -> Iterator[Batch]:
-    """For a fit with groups. Long batches make the keys cheap, and a column at a time keeps them small."""
-    for _, own in groupby(window, lambda group: id(group.source)):
-        groups = list(own)
-        source, rows = groups[0].source, sum(group.rows for group in groups)
-        if rows > WHOLE_ROWS:
-            for batch in decode(groups, [*columns, *by], by):
-                yield from ArrowTable(with_keys(batch, source.file, by)).batches(range(len(batch)), columns, by)
-            continue
-        places = source.layout.columns
-        _check_small(groups, source.layout.numbers([*columns, *by]))
-        with _opened(groups, by, "us", streaming=False) as reader:
-
-            def whole(
-                names: Sequence[str], reader: Any = reader, layout: Any = source.layout, rows: int = rows
-            ) -> pa.Table:
-                table = reader.read_all(layout.numbers(names), use_threads=False)
-                if table.num_rows != rows:
-                    raise _miscounted()
-                return table
-
-            keys = with_keys(whole(by), source.file, by)
-            present = sorted((name for name in columns if name in places), key=lambda name: places[name].start)
-            values = ((name, arrow_numbers(whole([name])[name]).read(slice(None)), None) for name in present)
-            yield Batch(rows, values, [arrow_factor(keys[key], key) for key in by])
+        raise miscounted()
 
 
 @contextmanager
-def _opened(groups: Sequence[RowGroup], keys: Sequence[str], unit: str, streaming: bool) -> Iterator[Any]:
+def _opened(groups: Sequence[RowGroup], numbers: Sequence[int], keys: Sequence[str], unit: str) -> Iterator[Any]:
     """A reader that takes columns by number: by name, pyarrow would take "a.b" for a field of "a" as well."""
     layout, location = groups[0].source.layout, groups[0].source.file.location
     metadata = layout.metadata([group.data[group.start : group.stop] for group in groups], sum(g.rows for g in groups))
     buffer = 1 << 14 if location.is_local else min(4 << 20, BATCH_BYTES // layout.width)
     with ExitStack() as stack:
         stream: Any = groups[0].reader  # which fetches ahead, and so suits one column at a time
-        if location.is_local or (streaming and sum(group.size for group in groups) > NEAR):
+        if location.is_local or (len(numbers) > 1 and sum(group.size for group in groups) > NEAR):
             stream = stack.enter_context(
                 pa.OSFile(location.path) if location.is_local else Reader(groups[0].source.file)
             )
@@ -107,7 +74,7 @@ def _opened(groups: Sequence[RowGroup], keys: Sequence[str], unit: str, streamin
             metadata=metadata,
             read_dictionary=[layout.leaves[key].number for key in keys if key in layout.leaves],
             pre_buffer=False,
-            buffer_size=buffer if streaming else 0,
+            buffer_size=buffer,
             coerce_int96_timestamp_unit=unit,
             page_checksum_verification=True,
         ).reader
@@ -120,7 +87,7 @@ def _check_small(groups: Sequence[RowGroup], numbers: Sequence[int]) -> None:
         check_pages(chunks)
 
 
-def _miscounted() -> Damaged:
+def miscounted() -> Damaged:
     return Damaged("it does not hold the number of rows that its footer gives")
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from dnorm.files.parquet import pages as page
 from dnorm.files.parquet import thrift
 from dnorm.files.parquet.codecs import Packer
+from dnorm.files.parquet.dictionary import distinct, index_page
 from dnorm.files.parquet.footer import DOUBLE, FLOAT
 from dnorm.files.parquet.thrift import i32, varint
 from dnorm.model.values import Array, Mask
@@ -52,36 +53,36 @@ class NewChunk:
             encoding, raw_size, _header(kind, raw_size, sum(map(len, body)), rows, encoding, *more), *body
         )
 
-    def plain(self, rows: int, levels: Piece, values: memoryview) -> list[Piece]:
-        """Always a version 2 page, since only that can say that it is not compressed."""
+    def values(
+        self, rows: int, count: int, levels: Piece, values: memoryview, encoding: int = page.PLAIN
+    ) -> list[Piece]:
+        """`count` of the rows are not null. Only a version 2 page can say that it is not compressed."""
         body = self.packer.shrunk(values) or values
-        raw_size, nulls = len(levels) + len(values), rows - len(values) // self.dtype.itemsize
-        head = _header(
-            page.DATA_V2,
-            raw_size,
-            len(levels) + len(body),
-            rows,
-            page.PLAIN,
-            nulls,
-            len(levels),
-            body is not values,
-        )
-        return self._page(page.PLAIN, raw_size, head, levels, body)
+        raw_size, size = len(levels) + len(values), len(levels) + len(body)
+        head = _header(page.DATA_V2, raw_size, size, rows, encoding, rows - count, len(levels), body is not values)
+        return self._page(encoding, raw_size, head, levels, body)
 
     def rows_of(self, values: Array, valid: Mask | None, optional: bool) -> list[Piece]:
-        """Pages for a value in every row. Packed validity bits are already definition levels."""
-        pieces = []
+        """Pages for a value in every row. All of the chunk's rows at once can get a dictionary."""
+        kept = values if valid is None else values[valid]
+        self.nulls += len(values) - len(kept)
+        entries, codes = (distinct(kept) if len(values) == self.rows else None) or (kept, None)
+        if len(entries):
+            self.observe(entries.min(), entries.max())
+        pieces = [] if codes is None else self.dictionary(entries.view(np.uint8).data, page.PLAIN)
+        done = 0
         for start in range(0, len(values), PAGE_ROWS):
-            kept = values[start : start + PAGE_ROWS]
-            rows, levels = len(kept), varint(len(kept) << 1) + b"\x01" if optional else b""
-            if valid is not None:
-                present = valid[start : start + PAGE_ROWS]
-                bits, kept = np.packbits(present, bitorder="little"), kept[present]
+            count = rows = min(PAGE_ROWS, len(values) - start)
+            levels = varint(rows << 1) + b"\x01" if optional else b""
+            if valid is not None:  # packed validity bits are already definition levels
+                present = valid[start : start + rows]
+                bits, count = np.packbits(present, bitorder="little"), int(np.count_nonzero(present))
                 levels = varint(len(bits) << 1 | 1) + bits.tobytes()
-            self.nulls += rows - len(kept)
-            if len(kept):
-                self.observe(kept.min(), kept.max())
-            pieces += self.plain(rows, levels, kept.view(np.uint8).data)
+            own = slice(done, done := done + count)
+            if codes is None:
+                pieces += self.values(rows, count, levels, kept[own].view(np.uint8).data)
+            else:
+                pieces += self.values(rows, count, levels, index_page(codes[own], len(entries)), page.RLE_DICTIONARY)
         return pieces
 
     def observe(self, low: float, high: float) -> None:

@@ -30,7 +30,8 @@ _PATHS = [
     WHOLE, FILE_PATH, FILE_OFFSET, OFFSET_INDEX, OFFSET_INDEX_SIZE, COLUMN_INDEX, COLUMN_INDEX_SIZE, CRYPTO,
     TYPE, CODEC, VALUES, RAW_SIZE, SIZE, DATA_PAGE, INDEX_PAGE, DICTIONARY_PAGE, BLOOM, BLOOM_SIZE, ENCODINGS,
 ) = range(len(_PATHS))  # fmt: skip
-_PLAIN_ENCODINGS = sum(1 << number for number in (0, 2, 3, 4, 8))  # plain, dictionary, and those of levels
+_DICTIONARY_ENCODINGS = 1 << 2 | 1 << 8
+_PLAIN_ENCODINGS = _DICTIONARY_ENCODINGS | 1 << 0 | 1 << 3 | 1 << 4  # the last two are those of levels
 
 
 class Chunk(NamedTuple):
@@ -43,6 +44,8 @@ class Chunk(NamedTuple):
     physical: int
     plain: bool
     """Whether its values are only plain or dictionary-encoded."""
+    indexed: bool
+    """Whether it has a dictionary."""
 
 
 class RowGroup(NamedTuple):
@@ -102,8 +105,8 @@ class ParquetSlice:
             raise Damaged("its data is in other files")
         if not (4 <= start < start + size <= self.data_end and 0 < rows <= values and raw_size >= 0):
             raise Damaged("a column chunk lies outside the data, or is too short")
-        plain = not fields[ENCODINGS] & ~_PLAIN_ENCODINGS
-        return Chunk(reader, start, start + size, values, raw_size, codec, physical, plain)
+        plain, indexed = not fields[ENCODINGS] & ~_PLAIN_ENCODINGS, bool(fields[ENCODINGS] & _DICTIONARY_ENCODINGS)
+        return Chunk(reader, start, start + size, values, raw_size, codec, physical, plain, indexed)
 
     def codecs(self) -> list[int]:
         """Those that it uses, the commonest first."""
@@ -150,7 +153,7 @@ def windows(slices: Iterable[ParquetSlice], columns: Sequence[str] | None = None
 def _alike(one: RowGroup, other: RowGroup) -> bool:
     layouts = one.source.layout, other.source.layout
     same = layouts[0] is layouts[1] or (
-        layouts[0].leaves == layouts[1].leaves and layouts[0].columns == layouts[1].columns
+        layouts[0].leaves == layouts[1].leaves and layouts[0].schema.equals(layouts[1].schema)
     )
     return same and [chunk.codec for chunk in one.chunks] == [chunk.codec for chunk in other.chunks]
 

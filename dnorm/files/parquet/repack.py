@@ -60,5 +60,5 @@ def repack(row: Sequence[int], data: memoryview, source: Chunk, packer: Packer) 
         if not 0 <= (size := row[page.RAW_SIZE] - len(levels)) <= max(page.BUFFER, source.raw_size):
             raise Damaged("a page is larger than its column chunk")
         packed, values = values, scratch("repacked", size).data
-        codecs.inflate(source.codec, [(packed, size)], values)
+        codecs.inflate(source.codec, [(packed, 0, size)], values)
     return [levels, *map(bytes, packer.packed(values))]

@@ -1,4 +1,4 @@
-"""The three ways that a column reaches the output: copied, rewritten page by page, or decoded."""
+"""The ways that a column reaches the output: copied, rewritten page by page, expanded to rows, or decoded."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ from dnorm.files.parquet.encode import NewChunk, Piece
 from dnorm.files.parquet.groups import RowGroup
 from dnorm.files.parquet.pages import read_pages, scratch
 from dnorm.files.parquet.repack import repack
+from dnorm.files.parquet.rows import whole_column
 from dnorm.files.parquet.values import ColumnReader
 from dnorm.files.partitions import with_keys
 from dnorm.model.apply import Ledger, Mapped, Transform
-from dnorm.model.values import Array, Ints
+from dnorm.model.ops import Groups
+from dnorm.model.values import BLOCK, Array, Ints
 
 Pieces = Iterator[tuple[int, list[Piece]]]
 """Bytes for the chunk with that number. They must be used before the next ones are asked for."""
@@ -49,7 +51,7 @@ def paged(
     reader, dtype = ColumnReader(groups, transform.sources[column]), new[0].dtype
     dictionaries: list[Mapped] = []
     for pages, inflated, x, entries in reader:
-        y = transform.map(column, x, 0, scratch("results", len(x), dtype), count_clips=True)
+        y = transform.map(column, np.asarray(x, np.float64), 0, scratch("results", len(x), dtype), count_clips=True)
         transform.judge(column, y, ledger)
         if len(entries):
             out = np.empty(len(entries), dtype)
@@ -64,7 +66,10 @@ def paged(
             elif row[page.ENCODING] == page.PLAIN:
                 holder = inflated.data if row[page.TYPE] == page.DATA and row[page.INFLATED] else data
                 levels = holder[row[page.LEVELS_AT] :][: row[page.LEVELS]]
-                encoded, values = new[number].plain(row[page.ROWS], levels, values[:size]), values[size:]
+                encoded, values = (
+                    new[number].values(row[page.ROWS], row[page.COUNT], levels, values[:size]),
+                    values[size:],
+                )
                 counts[number] += row[page.COUNT]
             elif (packer := new[number].packer).codec == reader.chunks[number].codec:
                 encoded = new[number].indices(row, [data[row[page.BODY] : row[page.STOP]]], bool(row[page.PACKED]))
@@ -112,10 +117,32 @@ def _observe(new: Sequence[NewChunk], values: Array, sizes: Ints) -> None:
             new[owner].observe(low, high)
 
 
+def expanded(
+    window: Sequence[RowGroup],
+    column: str,
+    new: Sequence[NewChunk],
+    groups: Groups,
+    transform: Transform,
+    ledger: Ledger,
+) -> Pieces:
+    """Transforms a whole column row by row, each in its group, and encodes it anew."""
+    name = transform.sources[column]
+    x, valid = whole_column(window, name)
+    x, y = np.asarray(x), scratch("results", len(x), new[0].dtype)
+    for start in range(0, len(x), BLOCK // 4):
+        rows = slice(start, start + BLOCK // 4)
+        own = groups if isinstance(groups, int) else groups[rows]
+        transform.judge(column, transform.map(column, x[rows], own, y[rows], count_clips=True), ledger)
+    optional, done = window[0].source.layout.leaves[name].optional, 0
+    for number, chunk in enumerate(new):
+        rows = slice(done, done := done + chunk.rows)
+        yield number, chunk.rows_of(y[rows], None if valid is None else valid[rows], optional)
+
+
 def decoded(
     group: RowGroup, new: Mapping[str, NewChunk], transform: Transform, ledger: Ledger
 ) -> Iterator[tuple[str, list[Piece]]]:
-    """Columns that pyarrow must decode, all together: by the model's column, bytes that stay valid."""
+    """Columns too long to hold, or that need each other, in batches: by the model's column, bytes that stay valid."""
     by, leaves = transform.fitted.options.by, group.source.layout.leaves
     dtypes = {column: chunk.dtype for column, chunk in new.items()}
     for batch in decode([group], [*(transform.sources[column] for column in new), *by], by):

@@ -18,6 +18,7 @@ from dnorm.files.parquet.encode import NewChunk, Piece
 from dnorm.files.parquet.footer import Layout
 from dnorm.files.parquet.groups import ParquetSlice, RowGroup, windows
 from dnorm.files.parquet.repack import Repacked, repacked
+from dnorm.files.parquet.rows import fits_whole, whole_keys
 from dnorm.files.parquet.schema import Changes, changed_layout
 from dnorm.files.parquet.values import by_page
 from dnorm.files.parquet.writer import Writer
@@ -91,13 +92,27 @@ class Splicer:
             return {}, {}
         numbers = {column: out.leaves[transform.targets[column]].number for column in self.dtypes}
         new = {c: rewrite.new_chunks(groups, c, transform, dtype, self.codec) for c, dtype in self.dtypes.items()}
-        paged = {c for c in new if by_page(groups, transform.sources[c]) and not transform.by_row}
-        for place, group in enumerate(groups if len(paged) < len(new) else ()):
-            wanted = {column: chunks[place] for column, chunks in new.items() if column not in paged}
-            for column, pieces in rewrite.decoded(group, wanted, transform, self.ledger):
+        can_expand = fits_whole(groups) and not transform.fitted.options.row_norm
+        keys = transform.groups(whole_keys(groups, transform.fitted.options.by)) if can_expand else 0
+        streams, left = {}, []
+        for column, chunks in new.items():
+            name = transform.sources[column]
+            if by_page(groups, name) and not transform.by_row and not (can_expand and _repeats(groups[0], name)):
+                streams[numbers[column]] = rewrite.paged(groups, column, chunks, transform, self.ledger)
+            elif can_expand:
+                streams[numbers[column]] = rewrite.expanded(groups, column, chunks, keys, transform, self.ledger)
+            else:
+                left.append(column)
+        for place, group in enumerate(groups if left else ()):
+            for column, pieces in rewrite.decoded(group, {c: new[c][place] for c in left}, transform, self.ledger):
                 spool.add((place, numbers[column]), pieces)
-        streams = {numbers[c]: rewrite.paged(groups, c, new[c], transform, self.ledger) for c in paged}
         return {numbers[column]: chunks for column, chunks in new.items()}, streams
+
+
+def _repeats(group: RowGroup, name: str) -> bool:
+    """Plain values that compress well are likely to repeat, and a dictionary is quicker to make than compression."""
+    chunk = group.chunks[group.source.layout.leaves[name].number]
+    return not chunk.indexed and chunk.raw_size > 1.3 * (chunk.stop - chunk.start)
 
 
 class _Spool:

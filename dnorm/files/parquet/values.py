@@ -16,19 +16,20 @@ from dnorm.files.parquet import codecs
 from dnorm.files.parquet import pages as page
 from dnorm.files.parquet.decode import decode
 from dnorm.files.parquet.groups import Chunk, RowGroup
+from dnorm.files.parquet.hybrid import count_runs, load, sum_levels
 from dnorm.files.parquet.pages import PAD, Pages, read_pages, scratch
-from dnorm.files.parquet.thrift import Damaged, read_varint
+from dnorm.files.parquet.thrift import Damaged
 from dnorm.model.values import Array, Floats, Ints, to_floats
-from dnorm.stats.jit import Bytes, helper, kernel
+from dnorm.stats.jit import Bytes, kernel
 
 
 class Decoded(NamedTuple):
     pages: Pages
     inflated: Bytes
-    plain: Floats
-    """The values of the plain pages, in order."""
+    plain: Array
+    """The values of the plain pages, in order and in the file's type."""
     entries: Array
-    """The entries of the dictionary pages, in order and in the file's type."""
+    """Likewise the entries of the dictionary pages."""
 
 
 def by_page(groups: Sequence[RowGroup], name: str) -> bool:
@@ -56,16 +57,15 @@ class ColumnReader:
     def __iter__(self) -> Iterator[Decoded]:
         width = self.dtype.itemsize
         for pages in read_pages(self.chunks):
-            inflated, entry_bytes, plain_bytes = _inflate(pages, self.chunks)
-            entries, plain = (
-                np.empty(entry_bytes // width + 1, self.dtype),
-                scratch("plain", plain_bytes + PAD),
-            )
+            in_place = bool(self.chunks[0].codec) and _only_values(pages.table, width)
+            inflated, entry_bytes, plain_bytes = _inflate(pages, self.chunks, in_place)
+            entries = np.empty(entry_bytes // width + 1, self.dtype)
+            plain = inflated if in_place else scratch("plain", plain_bytes + PAD)
             known = len(self.entries)
             if entry_bytes:
                 self.counts, counted = np.zeros(known + len(entries), np.int64), self.counts
                 self.counts[:known] = counted
-            source = pages.data, inflated, pages.table, len(pages.table), int(self.leaf.optional), width
+            source = pages.data, inflated, pages.table, len(pages.table), int(self.leaf.optional), width, in_place
             count = _decode(*source, self.state, known, entries.view(np.uint8), self.counts, plain)
             if count < 0:
                 raise Damaged(f"a page of column {self.name!r} is not valid")
@@ -73,8 +73,7 @@ class ColumnReader:
                 entries = entries[: self.state[:, 1].sum() - known]
                 self.entries = np.concatenate([self.entries, entries]) if known else entries
                 self.counts = self.counts[: len(self.entries)]
-            values = to_floats(plain[: count * width].view(self.dtype))
-            yield Decoded(pages, inflated, values, self.entries[known:])
+            yield Decoded(pages, inflated, plain[: count * width].view(self.dtype), self.entries[known:])
 
     def used(self) -> tuple[Floats, Ints | None]:
         """The dictionary entries that rows use, and by how many unless it is one each."""
@@ -93,15 +92,26 @@ def batches(groups: Sequence[RowGroup], columns: Sequence[str]) -> Iterator[Batc
             others.append(name)
             continue
         reader = ColumnReader(groups, name)
-        yield from (Batch(0, [(name, decoded.plain, None)]) for decoded in reader if len(decoded.plain))
+        yield from (Batch(0, [(name, to_floats(decoded.plain), None)]) for decoded in reader if len(decoded.plain))
         yield Batch(0, [(name, *reader.used())])
     for group in groups if others else ():
         for batch in decode([group], others):
             yield Batch(0, ((name, arrow_numbers(batch[name]).read(slice(None)), None) for name in others))
 
 
-def _inflate(pages: Pages, chunks: Sequence[Chunk]) -> tuple[Bytes, int, int]:
-    """Decompresses the pages that need it. Also gives bounds on the bytes of entries and of plain values."""
+def _only_values(table: Ints, width: int) -> bool:
+    """Whether all pages decompress to plain values and nothing else, so that these need not be moved again."""
+    plain = (table[:, page.TYPE] == page.DATA_V2) & (table[:, page.ENCODING] == page.PLAIN)
+    size = (table[:, page.ROWS] - table[:, page.NULLS]) * width
+    held = np.where(table[:, page.PACKED], table[:, page.RAW_SIZE], table[:, page.STOP] - table[:, page.BODY])
+    return bool(plain.all() and (held - table[:, page.LEVELS] == size).all())
+
+
+def _inflate(pages: Pages, chunks: Sequence[Chunk], in_place: bool) -> tuple[Bytes, int, int]:
+    """Decompresses the pages that need it, and `in_place` leaves room for the others between them.
+
+    Also gives bounds on the bytes of entries and of plain values.
+    """
     codec, data, table = chunks[0].codec, pages.data.data, pages.table
     jobs, total, entry_bytes, plain_bytes = [], 0, 0, 0
     for number, row in enumerate(table[:, : page.INFLATED].tolist()):
@@ -115,83 +125,17 @@ def _inflate(pages: Pages, chunks: Sequence[Chunk]) -> tuple[Bytes, int, int]:
             if size > max(page.BUFFER, chunks[chunk].raw_size):
                 raise Damaged("a page is larger than its column chunk")
             jobs.append((number, body + levels, stop, total, total + size))
-            total += size
+        total += size if in_place or (codec and packed) else 0
         if kind == page.DICTIONARY:
             entry_bytes += size
         elif encoding == page.PLAIN:
             plain_bytes += size
     inflated = scratch("inflated", total + PAD)
     if jobs:
-        codecs.inflate(codec, [(data[start:stop], to - at) for _, start, stop, at, to in jobs], inflated.data)
+        codecs.inflate(codec, [(data[start:stop], at, to) for _, start, stop, at, to in jobs], inflated.data)
         numbers, _, _, at, to = np.array(jobs).T
         table[numbers, page.INFLATED], table[numbers, page.VALUES_AT], table[numbers, page.END] = 1, at, to
     return inflated, entry_bytes, plain_bytes
-
-
-@helper()
-def _load(data: Bytes, at: int) -> int:
-    """Eight bytes, little-endian. The compiler makes one load of this."""
-    word = 0
-    for byte in range(8):
-        word |= int(np.int64(data[at + byte])) << (8 * byte)
-    return word
-
-
-@helper()
-def _bits(data: Bytes, bit: int) -> int:
-    return _load(data, bit >> 3) >> (bit & 7)
-
-
-@helper()
-def _count_runs(data: Bytes, at: int, end: int, width: int, wanted: int, counts: Ints, first: int, size: int) -> int:
-    """Counts `wanted` values of the RLE/bit-packing hybrid, all below `size`. Returns their sum, or -1.
-
-    With `first` negative the values are definition levels, and only their sum is needed.
-    """
-    total, mask = 0, (1 << width) - 1
-    while wanted > 0:
-        head, at = read_varint(data, at, end)
-        if at > end or not 1 < head < 1 << 33:
-            return -1
-        length = (head >> 1) * 8 if head & 1 else head >> 1
-        length = length if length < wanted else wanted
-        needed = (length * width + 7) >> 3 if head & 1 else (width + 7) >> 3
-        if needed > end - at:
-            return -1
-        if not head & 1:
-            value = _load(data, at) & ((1 << 8 * needed) - 1)
-            if value >= size:
-                return -1
-            total += value * length
-            if first >= 0:
-                counts[first + value] += length
-        elif first < 0:
-            for bit in range(0, length, 32):
-                word = _load(data, at + (bit >> 3)) & ((1 << (length - bit if length - bit < 32 else 32)) - 1)
-                word -= (word >> 1) & 0x55555555
-                word = (word & 0x33333333) + ((word >> 2) & 0x33333333)
-                total += ((((word + (word >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24) & 0xFF
-        else:
-            bit = 8 * at
-            # Four loads before four stores, since many processors make a load wait for earlier stores' addresses.
-            for _ in range(length >> 2):
-                a, b = _bits(data, bit) & mask, _bits(data, bit + width) & mask
-                c, d = _bits(data, bit + 2 * width) & mask, _bits(data, bit + 3 * width) & mask
-                if (size - 1 - a) | (size - 1 - b) | (size - 1 - c) | (size - 1 - d) < 0:
-                    return -1
-                counts[first + a] += 1
-                counts[first + b] += 1
-                counts[first + c] += 1
-                counts[first + d] += 1
-                bit += 4 * width
-            for _ in range(length & 3):
-                value = _bits(data, bit) & mask
-                if value >= size:
-                    return -1
-                counts[first + value] += 1
-                bit += width
-        at, wanted = at + needed, wanted - length
-    return total
 
 
 @kernel
@@ -202,6 +146,7 @@ def _decode(
     pages: int,
     optional: int,
     width: int,
+    in_place: int,
     state: Ints,
     known: int,
     entries: Bytes,
@@ -223,13 +168,13 @@ def _decode(
         if kind == page.INDEX or (levels and kind != page.DATA_V2):
             return -1
         if kind == page.DATA and optional:
-            levels, levels_at = _load(source, at) & 0xFFFFFFFF, at + 4
+            levels, levels_at = load(source, at) & 0xFFFFFFFF, at + 4
             at = levels_at + levels
             if at > end or table[row + page.LEVEL_ENCODING] != page.RLE:
                 return -1
         if kind != page.DICTIONARY and optional:
             holder = source if kind == page.DATA else data
-            count = _count_runs(holder, levels_at, levels_at + levels, optional, count, counts, -optional, 2 * optional)
+            count = sum_levels(holder, levels_at, levels_at + levels, count)
         nulls = table[row + page.ROWS] - count
         if count < 0 or (kind == page.DATA_V2 and nulls != table[row + page.NULLS]):
             return -1
@@ -244,19 +189,16 @@ def _decode(
                 new += count
             else:
                 found += count
-            for byte in range(count * width):
+            for byte in range(0 if in_place and table[row + page.INFLATED] else count * width):
                 target[offset + byte] = source[at + byte]
         elif not (encoding == page.RLE_DICTIONARY or encoding == page.PLAIN_DICTIONARY):
             return -1
         elif count:
-            bits = _load(source, at) & 0xFF
-            if bits > 32 or _count_runs(source, at + 1, end, bits, count, counts, state[chunk], state[chunk + 1]) < 0:
+            bits = load(source, at) & 0xFF
+            if bits > 32 or not count_runs(source, at + 1, end, bits, count, counts, state[chunk], state[chunk + 1]):
                 return -1
         state[chunk + 2] += nulls
         state[chunk + 3] += 1
-        table[row + page.LEVELS_AT], table[row + page.LEVELS], table[row + page.COUNT] = (
-            levels_at,
-            levels,
-            count,
-        )
+        table[row + page.LEVELS_AT], table[row + page.LEVELS] = levels_at, levels
+        table[row + page.VALUES_AT], table[row + page.COUNT] = at, count
     return found
