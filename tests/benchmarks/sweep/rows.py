@@ -72,19 +72,25 @@ SHAPES = {
     "long-keys": ({"kind": "long-keys", "grouped": True}, ["pandas", "parquet"]),
 }
 # Where the usual peer would take minutes.
-EXCEPTIONS = {"wide/parquet/robust": {"peer": "sklearn"}, "tiny-parts/dask-frame/robust": {"share": 1 / 100}}
+EXCEPTIONS = {
+    "boxcox/grouped": {"share": 1 / 40},
+    "yeojohnson/grouped": {"share": 1 / 40},
+    "wide/parquet/robust": {"peer": "sklearn"},
+    "tiny-parts/dask-frame/robust": {"share": 1 / 100},
+}
 GROWTH = {
     "rows": {"share": 5, "tenth": ("rows", "parts")},
     "columns": {"columns": 1000, "share": 1 / 40, "tenth": ("columns",)},
     "groups": {"grouped": True, "group_rows": 20, "tenth": ("groups",)},
-    "files": {"part_rows": 20, "share": 1 / 10, "tenth": ("rows", "parts")},
+    "files": {"part_rows": 20, "share": 1 / 20, "tenth": ("rows", "parts")},
 }
 
 
 def rows():
     for method, fields in METHODS.items():
         for way, more in WAYS.items():
-            yield from sizes(f"method/{method.partition('(')[0]}/{way}", "memory", method, **fields, **more)
+            where = f"{method.partition('(')[0]}/{way}"
+            yield from sizes(f"method/{where}", "memory", method, **fields | more | EXCEPTIONS.get(where, {}))
     for method in ESTIMATORS:
         yield from sizes(f"estimator/{method}", "estimator", method, **METHODS.get(method, {}))
     for name, fields in (IN_MEMORY | ON_DASK | ON_FILES).items():
