@@ -7,8 +7,8 @@ from dnorm.errors import DataError, DnormError, ModelError, OutputError, RecipeE
 if TYPE_CHECKING:
     from dnorm import steps
     from dnorm.api.fitting import explain, fit
-    from dnorm.api.looking import drift, profile
     from dnorm.api.model import Model, load, merge
+    from dnorm.api.reports import drift, profile
     from dnorm.api.running import RunResult, run
     from dnorm.files.csv.options import CsvOptions
 
@@ -35,7 +35,7 @@ __all__ = [
 
 _HOMES = {
     "dnorm.api.fitting": ("explain", "fit"),
-    "dnorm.api.looking": ("drift", "profile"),
+    "dnorm.api.reports": ("drift", "profile"),
     "dnorm.api.model": ("Model", "load", "merge"),
     "dnorm.api.running": ("RunResult", "run"),
     "dnorm.files.csv.options": ("CsvOptions",),

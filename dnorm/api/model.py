@@ -15,6 +15,7 @@ from dnorm.model.row import RowTransform
 if TYPE_CHECKING:
     import pandas as pd
 
+    from dnorm.api.arguments import StorageOptions
     from dnorm.files.csv.options import CsvOptions
     from dnorm.files.store import Url
 
@@ -62,37 +63,42 @@ class Model:
         """What was learned, with a row for each column and group."""
         import pandas as pd
 
-        # As objects, since pandas would turn whole keys into floats beside a null one.
+        def kept(values: Any) -> Any:
+            """pandas would turn whole keys into floats beside a null one."""
+            return pd.Series(values, dtype=object) if isinstance(values, list) and None in values else values
+
         tables = [
-            pd.DataFrame(
-                {
-                    head: pd.Series(own, dtype=object) if isinstance(own, list) and None in own else own
-                    for head, own in table.items()
-                }
-            )
+            pd.DataFrame({head: kept(values) for head, values in table.items()})
             for table in describe.parameters(self._fitted)
         ]
         return pd.concat(tables, ignore_index=True)
 
     def update(
-        self, data: Any, *, storage_options: Mapping[str, Any] | None = None, csv: CsvOptions | None = None
+        self,
+        data: Any,
+        *,
+        storage_options: StorageOptions = None,
+        csv: CsvOptions | None = None,
+        memory_limit: int | str | None = None,
     ) -> Model:
         """A new model, as if fitted on the old data and `data` together. The recipe's statistics must merge."""
-        from dnorm.api.fitting import fit_source, opened
+        from dnorm.api.arguments import parse_size
+        from dnorm.api.sources import fit_source, open_source
         from dnorm.engine.fit import NoRows
         from dnorm.engine.update import merge_models, mergeable_plan
         from dnorm.recipe.select import check_fields
 
-        plan = mergeable_plan(self._fitted)
-        with opened(data, storage_options, csv, self._fitted.reading, by=plan.options.by) as source:
+        plan, limit = mergeable_plan(self._fitted), parse_size(memory_limit)
+        by = plan.options.by
+        with open_source(data, storage_options, csv, by=by, reading=self._fitted.reading, to_fit=True) as source:
             Transform(self._fitted).check([field.name for field in source.fields])
-            check_fields(source.fields, [*self._fitted.columns], plan.options.by)
+            check_fields(source.fields, [*self._fitted.columns], by)
             try:
-                return Model(merge_models([self._fitted, fit_source(source, plan).fitted]))
+                return Model(merge_models([self._fitted, fit_source(source, plan, limit).fitted]))
             except NoRows:
                 return self
 
-    def save(self, path: Url, storage_options: Mapping[str, Any] | None = None) -> None:
+    def save(self, path: Url, storage_options: StorageOptions = None) -> None:
         """Writes strict JSON to a path or URL, whole or not at all."""
         from dnorm.files.store import Location
 
@@ -105,7 +111,7 @@ class Model:
         return "\n".join([f"dnorm.Model: {describe.headline(self._fitted)}", *describe.aligned(self.columns, 12)])
 
 
-def load(path: Url, storage_options: Mapping[str, Any] | None = None) -> Model:
+def load(path: Url, storage_options: StorageOptions = None) -> Model:
     """Opens a model that any release of dnorm saved."""
     from dnorm.files.store import Location
 

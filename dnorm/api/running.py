@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
-from dnorm.api.fitting import FitOptions, StorageOptions, parse_size, read_recipe
+from dnorm.api.arguments import FitOptions, StorageOptions, parse_size, read_recipe
 from dnorm.api.model import Model
+from dnorm.api.side_files import check_report, side_file, write_report
 from dnorm.errors import RecipeError, some_of
 from dnorm.files import job
 from dnorm.files.csv.options import CsvOptions
 from dnorm.files.store import Location, Url
-from dnorm.model import describe
+from dnorm.model import codec, describe
 from dnorm.model.apply import Transform
 from dnorm.recipe.parse import RecipeLike
 
@@ -108,39 +109,30 @@ def run(
         source=Location.of(source, storage_options),
         destination=Location.of(destination, writing),
         work=work,
-        model=None if model is None else Location.of(model, writing),
+        model=side_file(model, writing),
         overwrite=overwrite,
         format=format,
         compression=compression,
         csv=csv or CsvOptions(),
         memory_limit=parse_size(memory_limit),
     )
-    return carry_out(planned, report_place(planned, report, writing))
-
-
-def report_place(work: job.Job, report: Url | None, storage_options: StorageOptions) -> Location | None:
-    if report is None:
-        return None
-    from dnorm.api import looking
-
-    return looking.report_place(report, storage_options, work.overwrite, work.source, work.destination, work.model)
+    return carry_out(planned, side_file(report, writing))
 
 
 def carry_out(work: job.Job, report: Location | None) -> RunResult:
     if report is None:
         return RunResult.of(work, job.run(work))
-    from dnorm.api.looking import write_report
-    from dnorm.model import codec
-    from dnorm.report import compare, gather
+    from dnorm.report import compare, watch
 
-    outcome = job.run(replace(work, watcher=gather.Watcher()))
+    check_report(report, work.overwrite, work.source, work.destination, work.model)
+    outcome = job.run(replace(work, watcher=watch.Watcher()))
     result = RunResult.of(work, outcome)
     transform = work.work if isinstance(work.work, Transform) else Transform(result.model.fitted)
     found = compare.of_run(
         str(work.source), result.rows, transform, outcome.receipt.watched, result.counts, result.notes
     )
     if outcome.plan and outcome.model:  # the run wrote just what it fitted on, so these are the fit's histograms
-        result = replace(result, model=Model(found.remembered()))
+        result = replace(result, model=Model(found.with_histograms()))
         outcome.model.write(codec.dumps(result.model.fitted))
     write_report(report, found)
     return replace(result, report=found)

@@ -6,9 +6,10 @@ import re
 import sys
 from collections.abc import Sequence
 
+from dnorm.cli.overview import print_overview
 from dnorm.errors import DnormError, RecipeError
 
-DONE, FAILED, USAGE, INTERRUPTED = 0, 1, 2, 130
+DONE, FAILED, USAGE, DRIFT_FOUND, INTERRUPTED = 0, 1, 2, 3, 130
 
 
 def main() -> None:
@@ -22,6 +23,9 @@ def main() -> None:
 
 def invoke(arguments: Sequence[str]) -> int:
     """Runs a command, and gives its exit status. An error that a user can cause is one line, not a traceback."""
+    if list(arguments) in ([], ["--help"], ["-h"]):
+        print_overview()
+        return DONE
     from cyclopts import CycloptsError, UnusedCliTokensError
 
     from dnorm.cli.commands import app
@@ -33,7 +37,7 @@ def invoke(arguments: Sequence[str]) -> int:
     except CycloptsError as error:
         # A stray word may be a storage option or a URL, and so hold a secret.
         message = re.sub(r"(?<=\w=)[^\s']+|(?<=://)[^\s/@']+(?=@)|\{.*\}", "...", str(error))
-        hint = " Repeat a flag for each of its values." * isinstance(error, UnusedCliTokensError)
+        hint = " Repeat a flag for each of its values." if isinstance(error, UnusedCliTokensError) else ""
         return _fail(f"{message}{hint} See dnorm --help.", USAGE)
     except DnormError as error:
         return _fail(str(error), USAGE if isinstance(error, RecipeError) else FAILED)

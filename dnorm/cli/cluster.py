@@ -11,8 +11,9 @@ from typing import Any
 
 import dask.config
 
-from dnorm.api.fitting import parse_size
-from dnorm.cli.flags import ClusterFlags
+from dnorm.api.arguments import parse_size
+from dnorm.cli.flags import ClusterFlags, ScanFlags
+from dnorm.cli.progress import shown
 from dnorm.errors import RecipeError, StorageError
 
 LEAST_MEMORY = 256_000_000
@@ -22,16 +23,24 @@ IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextmanager
+def session(flags: ScanFlags) -> Iterator[None]:
+    """Progress, and a cluster if one is asked for."""
+    with connected(flags.cluster), shown(flags.common.quiet):
+        yield
+
+
+@contextmanager
 def connected(flags: ClusterFlags) -> Iterator[None]:
     if flags.scheduler is not None and flags.workers is not None:
         raise RecipeError("Give --scheduler to use a cluster, or --workers to start one, not both.")
-    scheduler = dask.config.get("scheduler-address", None) or None if flags.scheduler is None else flags.scheduler
+    configured = dask.config.get("scheduler-address", None) or None
+    scheduler = configured if flags.scheduler is None else flags.scheduler
     with ExitStack() as stack:
         if flags.workers is not None or scheduler is not None:
             stack.enter_context(_silenced())
         if flags.workers is not None:
             cluster = stack.enter_context(_start(flags.workers, parse_size(flags.memory_limit)))
-            stack.enter_context(_connect(cluster.scheduler_address))
+            stack.enter_context(_connect(cluster.scheduler_address, cluster.security))
         elif scheduler is not None:
             stack.enter_context(_connect(_address(str(scheduler))))
         yield
@@ -63,6 +72,7 @@ def _start(workers: int, memory: int | None) -> Any:
         threads_per_worker=1,
         memory_limit=memory or "auto",
         host="127.0.0.1",
+        security=True,  # a key for this run alone, or any user of this machine could run code on the workers
         dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
         silence_logs=logging.CRITICAL,
@@ -85,11 +95,12 @@ def _address(scheduler: str) -> str:
 
 
 @contextmanager
-def _connect(address: str) -> Iterator[None]:
+def _connect(address: str, security: Any = None) -> Iterator[None]:
     from distributed import Client
 
     try:
-        client = Client(address, set_as_default=False)  # one that failed to start would stay the default
+        # One that failed to start would stay the default.
+        client = Client(address, security=security, set_as_default=False)
     except (OSError, RuntimeError, TypeError, ValueError) as error:  # the last three: a bad address or TLS setting
         fix = "Check the address"
         if address.startswith("tls://"):

@@ -1,11 +1,18 @@
 """Flags that several commands share, as dataclasses. Imports nothing heavy, so that `--help` is quick."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
-RECIPE, OUTPUT, RUNNING = (Group(name, sort_key=n) for n, name in enumerate(("Recipe", "Output", "Running")))
+from dnorm.errors import RecipeError
+from dnorm.files.csv.options import CsvOptions
+
+RECIPE = Group("Recipe", sort_key=0)
+OUTPUT = Group("Output", sort_key=1)
+RUNNING = Group("Running", sort_key=2)
 CSV = Group("CSV input (detected unless given)", sort_key=3)
 
 
@@ -31,7 +38,7 @@ class RecipeFlags:
     row_norm: Literal["l1", "l2", "max"] | None = None
     """Then scale each row to unit length."""
     dtype: Literal["float32", "float64"] | None = None
-    """Of the results."""
+    """Of the results. Default: float32 for narrow floats, and else float64."""
     suffix: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     """Add the results as new columns, with names that end in this."""
 
@@ -54,6 +61,20 @@ class CsvFlags:
     na_values: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, metavar="TEXT")] = None
     """Another spelling of missing, such as -200. Repeatable."""
 
+    @property
+    def options(self) -> CsvOptions:
+        given: dict[str, Any] = vars(self) | {"na_values": tuple(self.na_values or ())}
+        return CsvOptions(**given)
+
+
+@Parameter(name="*", group=OUTPUT)
+@dataclass(frozen=True)
+class WriteFlags:
+    overwrite: bool = False
+    """Replace old output, once the new is complete."""
+    dry_run: bool = False
+    """Check and show the plan; write nothing."""
+
 
 @Parameter(name="*", group=OUTPUT)
 @dataclass(frozen=True)
@@ -64,15 +85,7 @@ class OutputFlags:
     """Of Parquet. Default: the source's."""
     destination_options: Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")] = None
     """Stand in for --storage-options where dnorm writes."""
-
-
-@Parameter(name="*", group=OUTPUT)
-@dataclass(frozen=True)
-class WriteFlags:
-    overwrite: bool = False
-    """Replace old output, once the new is complete."""
-    dry_run: bool = False
-    """Check and show the plan; write nothing."""
+    write: WriteFlags = WriteFlags()
 
 
 @Parameter(name="*", group=Group("Limits, past which it is drift", sort_key=0))
@@ -102,6 +115,10 @@ class CommonFlags:
     storage_options: Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")] = None
     """For fsspec: KEY=VALUE, or a JSON object. Repeatable."""
 
+    @property
+    def storage(self) -> dict[str, Any]:
+        return parse_storage_options(self.storage_options)
+
 
 @Parameter(name="*", group=RUNNING)
 @dataclass(frozen=True)
@@ -111,4 +128,31 @@ class ClusterFlags:
     workers: int | None = None
     """Start this many worker processes on this machine."""
     memory_limit: Annotated[str | None, Parameter(metavar="SIZE")] = None
-    """For each worker, such as 2GB."""
+    """Such as 2GB. It bounds a fit's summaries, and each of --workers."""
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class ScanFlags:
+    """Of every command that reads a table."""
+
+    report: Annotated[str | None, Parameter(metavar="FILE.html", group=OUTPUT)] = None
+    """Also write a page of charts."""
+    common: CommonFlags = CommonFlags()
+    csv: CsvFlags = CsvFlags()
+    cluster: ClusterFlags = ClusterFlags()
+
+
+def parse_storage_options(texts: Sequence[str] | None) -> dict[str, Any]:
+    """They may be secret, so no message repeats them."""
+    found: dict[str, Any] = {}
+    for text in texts or ():
+        key, equals, value = text.partition("=")
+        try:
+            if equals and not text.startswith("{"):
+                found[key] = {"true": True, "false": False}.get(value.lower(), value)
+            else:
+                found |= json.loads(text).items()
+        except (ValueError, AttributeError):
+            raise RecipeError("Storage options are KEY=VALUE, or one JSON object.") from None
+    return found

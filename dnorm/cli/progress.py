@@ -14,7 +14,8 @@ LINE_SECONDS = 10
 
 @contextmanager
 def shown(quiet: bool) -> Iterator[None]:
-    token = progress.set(None if quiet else _bar if sys.stderr.isatty() else _lines)
+    style = _bar if sys.stderr.isatty() else _lines
+    token = progress.set(None if quiet else style)
     try:
         yield
     finally:

@@ -17,10 +17,11 @@ from matplotlib.transforms import Affine2D
 
 from dnorm.model.values import Floats
 from dnorm.report.histogram import Axis, Histogram, histograms
-from dnorm.report.result import digits_for, number, percent
+from dnorm.report.numbers import digits_for, number, percent
 from dnorm.report.shape import Shape
 
 BLUE, GREEN, SLATE, AMBER = "#3b6fd4", "#12937a", "#6b7688", "#d98310"
+HALF_CLEAR = "80"
 SIZE = 1000
 """Of the drawing's grid, which the page stretches."""
 MARGIN = 0.04
@@ -39,21 +40,22 @@ def histogram(shape: Shape, color: str, behind: Shape | None = None) -> Chart | 
     """`behind` is outlined on the same axis, as shares of its own total."""
     if not shape.total:
         return None
-    *others, own = histograms([behind, shape] if behind and behind.total else [shape])
-    top = max([own.ceiling / shape.total, *(other.ceiling / behind.total for other in others if behind)])
+    shapes = [behind, shape] if behind and behind.total else [shape]
+    *outlined, own = histograms(shapes)
+    top = max(bars.ceiling / bars.total for bars in (*outlined, own))
     edges = np.linspace(MARGIN, 1 - MARGIN, len(own.edges))
     gap = (edges[1] - edges[0]) * 0.07
-    heights, ends = _heights(own, top * shape.total)
+    heights, ends = _heights(own, top)
     layers = [
-        (_boxes(edges[:-1] + gap, edges[1:] - gap, 0, heights), color + "80" * len(others), True),
+        (_boxes(edges[:-1] + gap, edges[1:] - gap, 0, heights), color + HALF_CLEAR if outlined else color, True),
         (_boxes([0, 1 - MARGIN / 2], [MARGIN / 2, 1], 0, ends), AMBER, True),
     ]
-    for other in others:
-        assert behind
-        steps = np.repeat([0, *_heights(other, top * behind.total)[0], 0], 2)[1:-1]
+    for bars in outlined:
+        heights, _ = _heights(bars, top)
+        steps = np.repeat([0, *heights, 0], 2)[1:-1]
         layers.append((Path(np.column_stack([np.repeat(edges, 2), steps])), SLATE, False))
     ticks = [(100 * MARGIN + place * (1 - 2 * MARGIN), label) for place, label in _ticks(own.axis)]
-    remarks = ["log axis"] * bool(own.axis.knee)
+    remarks = ["log axis"] if own.axis.knee else []
     if (tallest := own.counts.max() / shape.total) > top:
         remarks.append(f"tallest bar cut, {percent(tallest)}")
     if beyond := own.below + own.above:
@@ -77,16 +79,16 @@ def box_plots(shapes: Sequence[Shape], color: str) -> Chart | None:
     layers = [
         (_lines(grid, 0, grid, 1), SLATE + "28", False),
         (_lines(low, middle, high, middle), color, False),
-        (_boxes(first, third, middle - half, middle + half), color + "80", True),
+        (_boxes(first, third, middle - half, middle + half), color + HALF_CLEAR, True),
         (_lines(median, middle - half, median, middle + half), color, False),
     ]
-    return Chart(_svg(layers), ticks, ["log axis"] * bool(axis.knee))
+    return Chart(_svg(layers), ticks, ["log axis"] if axis.knee else [])
 
 
-def _heights(bars: Histogram, ceiling: float) -> tuple[Floats, Floats]:
-    """Of the bins, and of the two bars for values off the axis. A bar with any value in it shows."""
+def _heights(bars: Histogram, top: float) -> tuple[Floats, Floats]:
+    """Of the bins, and of the two bars off the axis. The share `top` fills the chart, and a single value shows."""
     counts = np.append(bars.counts, [bars.below, bars.above])
-    heights = np.where(counts > 0, (counts / ceiling * 0.96).clip(0.015, 1), 0)
+    heights = np.where(counts > 0, (counts / (top * bars.total) * 0.96).clip(0.015, 1), 0)
     return heights[:-2], heights[-2:]
 
 
@@ -101,10 +103,11 @@ def _ticks(axis: Axis) -> list[tuple[float, str]]:
         base = math.floor(axis.low / unit / 100) * 100.0
         steps = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(axis.low / unit - base, axis.high / unit - base)
         values = (np.asarray(steps).round(6) + base) * unit
-    digits, kept = digits_for(max(axis.high, -axis.low), axis.high - axis.low), list[tuple[float, str]]()
+    digits = digits_for(max(axis.high, -axis.low), axis.high - axis.low)
     inside = values[(values >= axis.low) & (values <= axis.high)].tolist()
     labels = [_short(value) if digits == 4 else number(value, digits) for value in inside]
     room = 4 + 2.6 * max(map(len, labels), default=0)  # percent of a phone's width
+    kept: list[tuple[float, str]] = []
     for value, label in zip(inside, labels, strict=True):
         place = 100 * float(axis.place(value))
         if all(abs(place - other) >= room for other, _ in kept):
@@ -145,7 +148,6 @@ def _svg(layers: Sequence[tuple[Path, str, bool]]) -> str:
             pen.set_snap(False)
             renderer.draw_path(pen, path, Affine2D().scale(SIZE), to_rgba(color) if filled else None)
     renderer.finalize()
-    paths = re.sub(
-        r"(\.\d\d)\d+|\s+", lambda found: found[1] or " ", "".join(re.findall("<path[^>]*>", text.getvalue()))
-    )
+    paths = " ".join("".join(re.findall("<path[^>]*>", text.getvalue())).split())
+    paths = re.sub(r"(\.\d\d)\d+", r"\1", paths)  # two decimals are enough
     return f'<svg viewBox="0 0 {SIZE} {SIZE}" preserveAspectRatio="none" aria-hidden="true">{paths}</svg>'

@@ -13,11 +13,13 @@ from dnorm.model import describe
 from dnorm.model.apply import Transform, evaluate
 from dnorm.model.fitted import Fitted, FittedColumn
 from dnorm.model.ops import Clip
+from dnorm.model.values import Array
 from dnorm.recipe.plan import Plan
-from dnorm.report.gather import ROOM, Look, Seen, buckets_for, fitted_range, unpacked
+from dnorm.report.gather import ROOM, Look, Seen, buckets_for, described, fitted_range
 from dnorm.report.histogram import Histogram
 from dnorm.report.result import Result
 from dnorm.report.shape import Shape
+from dnorm.report.watch import unpacked
 from dnorm.stats.summary import Ask, Segments
 from dnorm.stats.tally import Count, Tally
 
@@ -33,15 +35,18 @@ class Side:
     @classmethod
     def of(cls, shape: Shape, seen: Seen | None = None) -> Side:
         """The mean and sd are exact if the values themselves were `seen`."""
-        mean, sd = (float(seen.moments.mean[0]), float(seen.moments.sd[0])) if seen else shape.mean_and_sd()
+        figures = described(seen.moments if seen else shape.moments())
         low, median, high = shape.quantiles([0, 0.5, 1]).value.tolist()
-        return cls(shape, {"min": low, "median": median, "max": high, "mean": mean, "sd": sd})
+        return cls(shape, {"min": low, "median": median, "max": high, "mean": figures["mean"], "sd": figures["sd"]})
 
     @property
     def shown(self) -> dict[str, float]:
         """With a centre that is 0 but for the error of its estimate shown as 0."""
-        centres = (name for name in ("mean", "median") if abs(self.figures[name]) < 0.002 * self.figures["sd"])
-        return {**self.figures, **dict.fromkeys(centres if self.figures["min"] < 0 else (), 0.0)}
+        figures = dict(self.figures)
+        for centre in ("mean", "median"):
+            if figures["min"] < 0 and abs(figures[centre]) < 0.002 * figures["sd"]:
+                figures[centre] = 0.0
+        return figures
 
     def to_dict(self) -> dict[str, Any]:
         return {**self.figures, "histogram": Histogram.of(self.shape).to_dict() if self.shape.total else None}
@@ -67,11 +72,10 @@ class Comparison(Result):
 
     def table(self) -> dict[str, dict[str, Any]]:
         return {
-            name: dict(column.counts)
-            | {
-                f"{key} {side}": getattr(column, side).figures[key]
-                for side in ("before", "after")
-                for key in ("mean", "sd")
+            name: {
+                **column.counts,
+                **{f"{key} before": column.before.figures[key] for key in ("mean", "sd")},
+                **{f"{key} after": column.after.figures[key] for key in ("mean", "sd")},
             }
             for name, column in self.columns.items()
         }
@@ -83,7 +87,7 @@ class Comparison(Result):
         }
         return {"rows": self.rows, "columns": columns, "notes": self.notes}
 
-    def remembered(self) -> Fitted:
+    def with_histograms(self) -> Fitted:
         """The model with a histogram of each column, by which `drift` measures distance. One with groups keeps none."""
         fitted = self.transform.fitted
         if fitted.options.by:
@@ -117,7 +121,9 @@ def fit_asks(plan: Plan) -> list[Ask]:
     """Each group has its own ops, so its results can be told only from a tally of its own."""
     columns, options = len(plan.columns), plan.options
     asks = [Ask((), Look(buckets_for(columns), repeated=options.unseen == "global"))]
-    return asks + [Ask((), Count(2 * ROOM // columns, 32, 1 << 11))] * bool(options.by)
+    if options.by:
+        asks.append(Ask((), Count(2 * ROOM // columns, 32, 1 << 11)))
+    return asks
 
 
 def of_fit(label: str, found: Fit, notes: Sequence[str]) -> Comparison:
@@ -145,12 +151,14 @@ def of_fit(label: str, found: Fit, notes: Sequence[str]) -> Comparison:
     return Comparison(label, int(rows[own].sum()), Transform(fitted), columns, notes)
 
 
-def _stand_ins(column: FittedColumn, tally: Tally, own: Any) -> tuple[Shape, int, int]:
+def _stand_ins(column: FittedColumn, tally: Tally, own: Array) -> tuple[Shape, int, int]:
     """The results, and how many are clipped and invalid, with one point of each bucket standing in for its values."""
     groups = np.repeat(np.arange(len(own)), np.diff(tally.starts))
     low, high = (edge.clip(column.stats["min"][groups], column.stats["max"][groups]) for edge in tally.edges())
-    x = np.where((low == 0) | (high == 0), 0.0, low + (high / 2 - low / 2) * (np.arange(len(low)) * GOLDEN % 1 * 2))
-    x, counts, groups = (values[own[groups]] for values in (x, tally.counts, groups))
+    part = np.arange(len(low)) * GOLDEN % 1
+    x = np.where((low == 0) | (high == 0), 0.0, low + (high / 2 - low / 2) * (part * 2))
+    kept = own[groups]
+    x, counts, groups = x[kept], tally.counts[kept], groups[kept]
     mapped, gatherer = evaluate(column.ops, x, groups, np.empty_like(x), count_clips=True), Look(1 << 11).start()
     gatherer.add(Segments.of(mapped.values, counts))
     clipped, invalid = (0 if mask is None else int(counts[mask].sum()) for mask in (mapped.clipped, mapped.invalid))

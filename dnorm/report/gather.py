@@ -1,12 +1,11 @@
-"""The summary that every report is made from, and the three ways to gather it: a scan, a fit, a write."""
+"""The summary that every report is made from, and a scan that gathers it."""
 
 from __future__ import annotations
 
 import sys
-from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,19 +13,17 @@ from dnorm.engine import scan as scans
 from dnorm.engine.fit import Source
 from dnorm.engine.tasks import reduce_all
 from dnorm.errors import DataError
-from dnorm.model.apply import Transform
 from dnorm.model.fitted import FittedColumn
 from dnorm.model.ops import Log, Log1p, Symlog
 from dnorm.model.options import Options
-from dnorm.model.values import Array, Floats, Ints
+from dnorm.model.values import Array, Ints
 from dnorm.stats.moments import Moments, Spread
-from dnorm.stats.summary import Ask, Segments, merge
+from dnorm.stats.summary import Ask, Segments
 from dnorm.stats.tally import Count, Tally
 
 ROOM = 1 << 20
 """Buckets for all columns together, so that a wide table takes no more memory than a narrow one."""
-FIRST = np.zeros(1, np.int64)
-CURVES = Log, Log1p, Symlog
+ONE_GROUP = np.zeros(1, np.int64)
 
 
 class Seen(NamedTuple):
@@ -74,8 +71,8 @@ class LookGatherer:
             self.outside += count((x < low) | (x > high))
 
     def absorb(self, summary: Seen, groups: Ints) -> None:
-        self.moments.absorb(summary.moments, FIRST)
-        self.tally.absorb(summary.tally, FIRST)
+        self.moments.absorb(summary.moments, ONE_GROUP)
+        self.tally.absorb(summary.tally, ONE_GROUP)
         self.zeros += summary.zeros
         self.outside += summary.outside
 
@@ -103,60 +100,10 @@ def scan_once(source: Source, asks: Mapping[str, Sequence[Ask]], by: tuple[str, 
     return found
 
 
-class Watch:
-    """One task's view of what it writes. Where the ops alone tell the results, only the input is counted."""
-
-    def __init__(self, transform: Transform) -> None:
-        columns = transform.fitted.columns
-        # An inverse, or a curve at the end of its domain, stretches a bucket too far to stand for its values.
-        curved = any(isinstance(op, CURVES) for column in columns.values() for op in column.ops)
-        steep = transform.inverse or (curved and transform.fitted.options.invalid == "missing")
-        sides = 1 + (transform.by_row or steep)
-        self.buckets = buckets_for(len(columns) * sides, 1 << 11)  # few enough for the nearest caches
-        self.gatherers = {
-            name: [
-                Look(self.buckets, None if transform.inverse else fitted_range(column)).start() for _ in range(sides)
-            ]
-            for name, column in columns.items()
-        }
-
-    def __call__(self, column: str, before: Floats, after: Array, weights: Ints | None) -> None:
-        if weights is not None and (weights == 1).all():  # a dictionary of distinct values, which counts faster so
-            weights = None
-        for gatherer, values in zip(self.gatherers[column], (before, after), strict=False):
-            x = np.ascontiguousarray(values, np.float64)
-            gatherer.add(Segments.of(x) if weights is None else Segments.of(x[weights > 0], weights[weights > 0]))
+def is_curved(column: FittedColumn) -> bool:
+    return any(isinstance(op, Log | Log1p | Symlog) for op in column.ops)
 
 
-class Watcher:
-    """Gathers during a run, as `dnorm.files.write.Watcher`."""
-
-    def start(self, transform: Transform) -> Watch:
-        return Watch(transform)
-
-    def finish(self, watch: Watch) -> Any:
-        columns = {name: [_packed(one.summary()) for one in sides] for name, sides in watch.gatherers.items()}
-        return {"buckets": watch.buckets, "columns": columns}
-
-    def merge(self, gathered: Sequence[Any]) -> Any:
-        probe = Look(gathered[0]["buckets"])
-        columns = {
-            name: [
-                _packed(merge(probe, [(unpacked(part), FIRST) for part in side], 1))
-                for side in zip(*(task["columns"][name] for task in gathered), strict=True)
-            ]
-            for name in gathered[0]["columns"]
-        }
-        return gathered[0] | {"columns": columns}
-
-
-def _packed(seen: Seen) -> str:
-    head = np.concatenate(seen.moments).view(np.int64), [seen.zeros, seen.outside], seen.tally.shift
-    return b64encode(np.concatenate([*head, seen.tally.buckets, seen.tally.counts]).astype("<i8").tobytes()).decode()
-
-
-def unpacked(text: str) -> Seen:
-    words, width = np.frombuffer(b64decode(text), "<i8").astype(np.int64), len(Moments._fields)
-    (zeros, outside, shift), (buckets, counts) = words[width : width + 3].tolist(), words[width + 3 :].reshape(2, -1)
-    tally = Tally(np.array([0, len(buckets)]), buckets, counts, np.array([shift]))
-    return Seen(Moments(*words[:width].view(np.float64)[:, None]), tally, zeros, outside)
+def described(moments: Moments) -> dict[str, float]:
+    """The figures of one group."""
+    return {name: float(getattr(moments, name)[0]) for name in ("min", "max", "mean", "sd")}

@@ -64,6 +64,10 @@ class Histogram(NamedTuple):
         return histograms([shape], bins)[0]
 
     @property
+    def total(self) -> float:
+        return float(self.counts.sum() + self.below + self.above)
+
+    @property
     def ceiling(self) -> float:
         """The count that fills the height. One bar that dwarfs all others is cut short."""
         second, first = np.sort([*self.counts, self.below, self.above])[-2:]
@@ -104,19 +108,25 @@ def histograms(shapes: Sequence[Shape], bins: int = 40) -> list[Histogram]:
 def _window(shape: Shape) -> Axis:
     """All of the range, if the bulk then shows; else without the far ends, or logarithmic, or the bulk alone."""
     thinned = shape.without_peak()
-    least, low, first, last, high, most = thinned.quantiles([0, 0.001, 0.1, 0.9, 0.999, 1]).value.clip(
-        -FARTHEST, FARTHEST
-    )
+    quantiles = thinned.quantiles([0, 0.001, 0.1, 0.9, 0.999, 1]).value
+    least, low, first, last, high, most = quantiles.clip(-FARTHEST, FARTHEST)
     near = (high - low) / 8  # an end that costs so little room is kept
     start, stop = least if low - least < near else low, most if most - high < near else high
-    sizes = np.abs(thinned.middles)
-    order = np.flatnonzero(sizes)[sizes[sizes > 0].argsort()]
-    knee = None
-    if len(order):
-        typical = Shape(sizes[order], sizes[order], thinned.counts[order]).quantiles([0.02, 0.5]).value
-        knee = low / 8 if low > 0 else typical[int(low < 0 < high)]
-    for ends, needed in (((least, most), 2 * BULK), ((start, stop), BULK), ((low, high, knee), 2 * BULK)):
-        axis = Axis.between(*ends)
+    whole, trimmed = Axis.between(least, most), Axis.between(start, stop)
+    logarithmic = Axis.between(low, high, _knee(thinned, low, high))
+    for axis, needed in ((whole, 2 * BULK), (trimmed, BULK), (logarithmic, 2 * BULK)):
         if first == last or axis.place(last) - axis.place(first) >= needed:
             return axis
     return Axis.between(max(low, first - 1.5 * (last - first)), min(high, last + 1.5 * (last - first)))
+
+
+def _knee(shape: Shape, low: float, high: float) -> float | None:
+    """Where a log axis from `low` to `high` should turn linear. None if every value is 0."""
+    if low > 0:
+        return low / 8
+    sizes = np.abs(shape.middles)
+    order = np.flatnonzero(sizes)[sizes[sizes > 0].argsort()]
+    if not len(order):
+        return None
+    small, median = Shape(sizes[order], sizes[order], shape.counts[order]).quantiles([0.02, 0.5]).value
+    return float(median if low < 0 < high else small)

@@ -10,8 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from dnorm.model import describe
 from dnorm.model.fitted import Fitted
 from dnorm.report import charts
-from dnorm.report.drift import HEADINGS, spelled
-from dnorm.report.result import Result, figure, number, percent
+from dnorm.report.drift.result import MEASURES
+from dnorm.report.numbers import figure, number, percent
+from dnorm.report.result import Result
 
 SHOWN_GROUPS = 5
 
@@ -26,8 +27,7 @@ def render(result: Result) -> str:
         lstrip_blocks=True,
     )
     pages.filters |= {"number": number, "percent": percent, "counted": describe.counted, "figure": figure}
-    pages.globals |= {"charts": charts, "describe": describe, "learned": _learned}
-    pages.globals |= {"headings": HEADINGS, "spelled": spelled}
+    pages.globals |= {"charts": charts, "describe": describe, "learned": _learned, "measures": MEASURES}
     template = pages.get_template(f"{type(result).__name__.lower()}.html")
     return template.render(result=result)
 

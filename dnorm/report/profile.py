@@ -11,10 +11,11 @@ from dnorm.engine.fit import Source
 from dnorm.model.options import Options
 from dnorm.recipe.parse import Recipe, parse_chain
 from dnorm.recipe.select import NOT_IN_RECIPE, Field, select
-from dnorm.report.gather import Look, Seen, buckets_for, scan_once
+from dnorm.report.gather import Look, Seen, buckets_for, described, scan_once
 from dnorm.report.histogram import Histogram
-from dnorm.report.result import Result, bound
-from dnorm.report.shape import Shape
+from dnorm.report.numbers import bound
+from dnorm.report.result import Result
+from dnorm.report.shape import Estimate, Shape
 from dnorm.report.suggest import Suggestion, recipe_text, suggest
 from dnorm.stats.summary import Ask
 
@@ -32,14 +33,13 @@ class ColumnProfile:
     @classmethod
     def of(cls, field: Field, seen: Seen, rows: int) -> ColumnProfile:
         shape = Shape.of(seen, field.number == "integer")
-        exact = {name: float(getattr(seen.moments, name)[0]) for name in ("min", "max", "mean", "sd")}
-        infinite, quantiles = int(seen.moments.infinite[0]), shape.quantiles([*LEVELS.values()])
+        infinite = int(seen.moments.infinite[0])
         counts = {"count": shape.total, "missing": rows - shape.total - infinite, "infinite": infinite}
-        skew, outliers = shape.skew(exact["mean"], exact["sd"]), shape.outliers()
-        names = "skew", *LEVELS, "outliers"
-        values = dict(zip(names, map(float, (skew.value, *quantiles.value, outliers.value)), strict=True))
-        errors = dict(zip(names, map(bound, (skew.error, *quantiles.error, outliers.error)), strict=True))
-        return cls(field, {**counts, "zeros": seen.zeros, **exact, **values}, errors, shape)
+        quantiles = dict(zip(LEVELS, map(Estimate, *shape.quantiles([*LEVELS.values()])), strict=True))
+        estimates = {"skew": shape.skew(seen.moments), **quantiles, "outliers": shape.outliers()}
+        values = {name: float(estimate.value) for name, estimate in estimates.items()}
+        errors = {name: bound(estimate.error) for name, estimate in estimates.items()}
+        return cls(field, {**counts, "zeros": seen.zeros, **described(seen.moments), **values}, errors, shape)
 
     def histogram(self, bins: int = 40) -> Histogram | None:
         return Histogram.of(self.shape, bins) if self.shape.total else None
@@ -81,7 +81,7 @@ class Profile(Result):
         return {"rows": self.rows, "columns": columns, "left_alone": self.left_alone, "notes": self.notes}
 
 
-def profile(
+def profile_of(
     source: Source, label: str, columns: Sequence[str], exclude: Sequence[str], notes: Sequence[str]
 ) -> Profile:
     """With no `columns`: the default ones and identifiers. One that cannot be read as numbers is only noted."""
@@ -95,8 +95,6 @@ def profile(
     found = scan_once(source, dict.fromkeys(chosen.chains, asks))
     rows = int(found.rows.sum())
     profiles = {name: ColumnProfile.of(fields[name], seen, rows) for name, (seen,) in found.summaries.items()}
-    left = {
-        name: "holds text" if name in problems else "not asked for" if why == NOT_IN_RECIPE else why
-        for name, why in chosen.left.items()
-    }
+    left = {name: "not asked for" if why == NOT_IN_RECIPE else why for name, why in chosen.left.items()}
+    left |= dict.fromkeys(problems, "holds text")
     return Profile(label, rows, profiles, left, [*notes, *problems.values()])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from dnorm.model.apply import evaluate
 from dnorm.model.ops import Op
 from dnorm.model.values import Array, Floats, Ints
 from dnorm.report.gather import Seen
-from dnorm.stats.moments import Spread
+from dnorm.stats.moments import Moments, Spread
 from dnorm.stats.summary import Segments, starts_of
 
 TAILS = np.array([0.0001, 0.001, 0.003, 0.01])
@@ -108,22 +107,26 @@ class Shape:
         """The share of values more than `reach` interquartile ranges beyond the quartiles, or another `level`."""
         if not self.total:
             return Estimate(np.nan, np.nan, np.nan)
-        found, shares = self.quantiles([level, 1 - level]), []
-        boxes = found.value, (found.least[0], found.most[1]), (found.most[0], found.least[1])
-        for side, (first, third) in enumerate(boxes):
+
+        def beyond(first: float, third: float) -> Estimate:
             with np.errstate(over="ignore"):
                 fences = first - reach * (third - first), np.nextafter(third + reach * (third - first), np.inf)
-            below = self.below(np.array(fences))
-            shares.append(min(1.0, (below[side][0] + self.total - below[-side][1]) / self.total))
-        return Estimate(*shares)
+            value, least, most = self.below(np.array(fences))
+            counts = value[0] - value[1], least[0] - most[1], most[0] - least[1]
+            return Estimate(*(min(1.0, (self.total + count) / self.total) for count in counts))
 
-    def mean_and_sd(self) -> tuple[float, float]:
+        value, least, most = self.quantiles([level, 1 - level])
+        widest, narrowest = beyond(least[0], most[1]), beyond(most[0], least[1])
+        return Estimate(beyond(*value).value, widest.least, narrowest.most)
+
+    def moments(self) -> Moments:
+        """With each value taken to lie in the middle of its range."""
         gatherer = Spread().start(1)
         gatherer.add(Segments.of(self.middles, np.ascontiguousarray(self.counts)))
-        found = gatherer.summary(1)
-        return float(found.mean[0]), float(found.sd[0])
+        return gatherer.summary(1)
 
-    def skew(self, mean: float, sd: float) -> Estimate:
+    def skew(self, moments: Moments) -> Estimate:
+        mean, sd = moments.mean[0], moments.sd[0]
         if not sd > 0:
             return Estimate(np.nan, np.nan, np.nan)
         scores = ((x / 2 - mean / 2) / sd * 2 for x in (self.middles, self.low, self.high))
@@ -153,7 +156,8 @@ class Shape:
     @classmethod
     def from_stats(cls, stats: Mapping[str, Array]) -> Shape:
         """Empty if the model kept none."""
-        names = ([f"bin{number}.{name}" for name in BIN] for number in count())
-        rows = [[stats[name][0] for name in row] for row in takewhile(lambda row: stats.keys() >= {*row}, names)]
+        rows: list[list[float]] = []
+        while all(f"bin{len(rows)}.{name}" in stats for name in BIN):
+            rows.append([stats[f"bin{len(rows)}.{name}"][0] for name in BIN])
         low, high, counts = np.array(rows).reshape(-1, 3).T.copy()
         return cls(low, high, counts.astype(np.int64))

@@ -14,14 +14,14 @@ from dnorm.model.ops import Clip
 from dnorm.model.values import no_spread
 from dnorm.recipe.parse import parse_chain
 from dnorm.recipe.select import IDENTIFIER
-from dnorm.report.result import number, percent
+from dnorm.report.numbers import number, percent
 from dnorm.report.shape import Shape
 
 if TYPE_CHECKING:
     from dnorm.report.profile import ColumnProfile
 
-# What a chain must gain in misfit to be worth its complexity, its trust in extremes, or the values that it loses.
-RANGE, CURVE, SIGNED_CURVE, CLIPPING, ROBUST = 0.05, 0.11, 0.35, 0.13, 0.32
+PENALTY = {"minmax": 0.05, "zscore": 0, "log": 0.11, "log1p": 0.14, "symlog": 0.35, "winsorize": 0.13, "robust": 0.32}
+"""What a step must gain in misfit to be worth its complexity, its trust in extremes, or the values that it loses."""
 CLOSE = 0.2
 FAR = 3.0
 """Interquartile ranges beyond the quartiles. A bell shape has almost nothing out there."""
@@ -65,7 +65,7 @@ def _candidates(column: ColumnProfile) -> Iterator[tuple[float, Suggestion]]:
     span = f"from {number(low)} to {number(figures['max'])}"
     uneven, misfit = _misfit(shape, even=True), _misfit(shape)
     how = "spread evenly" if uneven < CLOSE else "without tails"
-    yield uneven + RANGE, Suggestion("minmax", f"bounded and {how}, {span}")
+    yield uneven + PENALTY["minmax"], Suggestion("minmax", f"bounded and {how}, {span}")
     bell = misfit < CLOSE and abs(skew) < 1
     how = "close to a bell shape" if bell else "not a bell shape, but a log or clipping would gain little"
     if shape.exact and len(shape.counts) < 5:
@@ -75,25 +75,24 @@ def _candidates(column: ColumnProfile) -> Iterator[tuple[float, Suggestion]]:
     curves = {"log": low > 0 and skew > 0, "log1p": low >= 0 and skew > 0, "symlog": low < 0}
     for curve in (curve for curve, suits in curves.items() if suits):
         bent = shape.through(parse_chain(curve)[0].solve())
-        cost = SIGNED_CURVE if curve == "symlog" else CURVE + 0.03 * (curve == "log1p")
-        after = bent.skew(*bent.mean_and_sd()).value
+        after = bent.skew(bent.moments()).value
         why = f"a long tail, {span}"
-        why += f": {curve} takes the skew from {skew:z.1f} to {after:z.1f}" * bool(abs(after) < abs(skew))
-        yield _misfit(bent) + cost, Suggestion(f"{curve} | zscore", why)
+        if abs(after) < abs(skew):
+            why += f": {curve} takes the skew from {skew:z.1f} to {after:z.1f}"
+        yield _misfit(bent) + PENALTY[curve], Suggestion(f"{curve} | zscore", why)
 
     p1, p10, p90, p99 = shape.quantiles([0.01, 0.1, 0.9, 0.99]).value
     tied = figures["p25"] == figures["p75"]
     if p1 < p99 and (far := shape.outliers(FAR, 0.01 if tied else 0.25).value):
         clipped, why = shape.through([Clip(p1, p99)]), f"{percent(far)} of the values are far outliers"
-        for even, scaling in ((False, "zscore"), (True, "minmax")):
-            reason = f"{why}, so it is clipped to about {number(p1)} and {number(p99)}"
-            yield (
-                _misfit(clipped, even) + CLIPPING + RANGE * even,
-                Suggestion(f"winsorize(0.01, 0.99) | {scaling}", reason),
-            )
+        reason = f"{why}, so it is clipped to about {number(p1)} and {number(p99)}"
+        for scaling in ("zscore", "minmax"):
+            score = _misfit(clipped, even=scaling == "minmax") + PENALTY["winsorize"] + PENALTY[scaling]
+            yield score, Suggestion(f"winsorize(0.01, 0.99) | {scaling}", reason)
         if not tied:
             bulk = (shape.high >= p10) & (shape.low <= p90)
-            yield _misfit(shape, within=bulk) + ROBUST, Suggestion("robust", f"{why}, which do not move the quartiles")
+            score = _misfit(shape, within=bulk) + PENALTY["robust"]
+            yield score, Suggestion("robust", f"{why}, which do not move the quartiles")
 
 
 def _misfit(shape: Shape, even: bool = False, within: np.ndarray | slice = slice(None)) -> float:
@@ -117,13 +116,14 @@ def recipe_text(suggestions: Mapping[str, Suggestion], rows: int, infinite: bool
     left = [f"{name!r}: {one.reason}" for name, one in suggestions.items() if not one.chain]
     if len(left) == len(suggestions):
         raise DataError(f"There is no recipe to suggest, as no column needs scaling ({some_of(left, spell=str)}).")
-    lines = [
-        f"# Suggested by dnorm profile from {counted(rows, 'row')}. Use it with: dnorm run SRC DST --recipe FILE",
-        "",
-    ]
-    lines += ["# Some values are infinite. They become missing.", 'invalid = "missing"', ""] * infinite
+    use = "dnorm run SRC DST --recipe FILE"
+    lines = [f"# Suggested by dnorm profile from {counted(rows, 'row')}. Use it with: {use}", ""]
+    if infinite:
+        lines += ["# Some values are infinite. They become missing.", 'invalid = "missing"', ""]
     lines.append("[columns]")
     for name, (chain, reason) in suggestions.items():
-        lines += [f"# {reason}", tomli_w.dumps({name: chain})] if chain else []
-    lines += ["# Left alone", *(f"# {line}" for line in left), ""] if left else []
+        if chain:
+            lines += [f"# {reason}", tomli_w.dumps({name: chain})]
+    if left:
+        lines += ["# Left alone", *(f"# {line}" for line in left), ""]
     return "\n".join(lines)

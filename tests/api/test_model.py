@@ -115,3 +115,10 @@ def test_every_public_name_loads_and_errors_share_a_base():
     errors = [thing for thing in things if isinstance(thing, type) and issubclass(thing, Exception)]
     assert len(errors) > 1
     assert all(issubclass(error, dnorm.DnormError) for error in errors)
+
+
+def test_update_keeps_to_a_memory_limit():
+    model, many = dnorm.fit(FRAME, by="k"), pd.DataFrame(1.0, range(50_000), list("abc")).assign(k=range(50_000))
+    with pytest.raises(dnorm.DnormError, match="memory"):
+        model.update(many, memory_limit="1MiB")
+    assert_frame_equal(model.update(FRAME, memory_limit="1GB").params(), model.update(FRAME).params())

@@ -1,6 +1,7 @@
 """What each command and flag does, and what it prints."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -8,7 +9,14 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from distributed import Client
 from sklearn.preprocessing import minmax_scale, robust_scale, scale
+
+from dnorm.cli.cluster import connected
+from dnorm.cli.commands import app
+from dnorm.cli.flags import ClusterFlags
+from dnorm.cli.overview import COMMANDS
+from dnorm.report.drift.result import Limits
 
 TABLE = {"id": [1, 2, 3, 4], "store": ["a", "a", "b", "b"], "x": [1.0, 3.0, 10.0, 30.0], "y": [2, 4, 8, 9]}
 
@@ -148,8 +156,22 @@ def test_a_name_is_printed_as_text(dnorm, put):
     assert r"[bold]\x1b[2J" in dnorm("run odd.parquet out.parquet").out
 
 
+def test_workers_talk_over_tls():
+    with connected(ClusterFlags(workers=1)):
+        client = Client.current()
+        assert client.scheduler.address.startswith("tls://127.0.0.1:") and client.security.require_encryption
+        assert [address[:6] for address in client.nthreads()] == ["tls://"]
+
+
+def test_help_gives_the_real_defaults_of_drift(dnorm):
+    stated = re.findall(r"Default:[\s│]+([\d.]*\d)", dnorm("drift --help").out)
+    assert [*map(float, stated)] == [*vars(Limits()).values()]
+
+
 def test_help_and_version(dnorm):
-    assert all(command in dnorm("--help").out for command in ("run", "fit", "apply", "show", "merge"))
+    for command, summary in COMMANDS.items():
+        assert summary in dnorm("--help").out and summary in dnorm(f"{command} --help").out
+    assert [name for name in app if not name.startswith("-")] == [*COMMANDS]
     assert "--na-values" in dnorm("run --help").out
     assert dnorm("--version").out.startswith("dnorm ")
 

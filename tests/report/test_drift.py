@@ -97,7 +97,7 @@ def test_groups(unseen):
 
 
 def test_rare_groups_that_the_fit_foretells_are_not_drift():
-    found = dnorm.drift(dnorm.fit(draw(0, 5000, 3000), by="key"), draw(1, 5000, 3000))
+    found = dnorm.drift(dnorm.fit(draw(0, 5000, 3000), by="key", invalid="missing"), draw(1, 5000, 3000))
     assert found.unseen_groups and not found.drifted
 
 
@@ -152,3 +152,33 @@ def test_long_tails():
     assert drifted(old, np.full(5000, old.mean())) == ["spread"]
     assert drifted(old**2, new**2 / 10, "log | zscore") == ["results"]
     assert drifted(old, np.append(new, -1), "log | zscore") == ["invalid"]
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+def test_a_stuck_sensor_in_a_small_batch(rounded):
+    old = np.random.default_rng(0).normal(140, 25, 50_000).round(0 if rounded else 6)
+    assert drifted(old, np.full(20, 141.0)) == ["spread"]
+    assert drifted(old, np.full(5, 141.0)) == []
+    model = dnorm.fit(pd.DataFrame({"x": old, "key": np.arange(len(old)) % 10}), by="key")
+    new = pd.DataFrame({"x": old[:300], "key": np.arange(300) % 10})
+    new.loc[new.key == 3, "x"] = 141.0
+    assert dnorm.drift(model, new).columns["x"].groups == [(3,)]
+    assert not dnorm.drift(model, new, max_spread=np.inf).drifted
+
+
+@pytest.mark.parametrize(("common", "others"), [(0, [1]), (0, [-3.7, 9.1]), (3, [1, 2, 4, 5]), (7.3, [7.4, 99.1])])
+def test_a_run_of_the_commonest_value_is_not_a_stuck_sensor(common, others):
+    rng = np.random.default_rng(0)
+    old = np.where(rng.random(50_000) < 0.95, float(common), rng.choice(others, 50_000))
+    assert drifted(old, np.full(100, float(common))) == []
+
+
+@pytest.mark.parametrize(
+    ("invalid", "one", "full"), [("error", ["invalid"], ["groups", "invalid"]), ("missing", [], ["groups"])]
+)
+def test_values_in_a_group_that_was_all_missing(invalid, one, full):
+    key, x = np.arange(20_000) // 200, np.random.default_rng(0).normal(size=20_000)
+    old = np.where(key == 0, np.nan, x)
+    assert drifted(old, old, key=key, invalid=invalid) == []
+    assert drifted(old, np.append(x[0], old[1:]), key=key, invalid=invalid) == one
+    assert drifted(old, x, key=key, invalid=invalid) == full

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from dnorm.report.gather import FIRST, Look
+from dnorm.report.gather import ONE_GROUP, Look
 from dnorm.report.histogram import Histogram
 from dnorm.report.shape import Shape
 from dnorm.stats.summary import Segments, merge
@@ -47,14 +47,14 @@ def test_bounds_hold(x):
     reach = 1.5 * (third - first)
     assert holds(shape.outliers(), np.mean((x < first - reach) | (x > third + reach)))
     if x.std():
-        skew = shape.skew(x.mean(), x.std())
+        skew = shape.skew(seen(x).moments._replace(mean=[x.mean()], sd=[x.std()]))
         assert abs(skew.value - stats.skew(x)) <= skew.error + 1e-9
 
 
 @given(samples, st.integers(0, 3000))
 def test_merging_and_weights_change_nothing(x, cut):
     whole, (values, weights) = seen(x), np.unique(x, return_counts=True)
-    merged = merge(Look(256), [(seen(part), FIRST) for part in (x[:cut], x[cut:])], 1)
+    merged = merge(Look(256), [(seen(part), ONE_GROUP) for part in (x[:cut], x[cut:])], 1)
     for other in (merged, seen(values, weights=weights)):
         assert (other.zeros, other.outside) == ((x == 0).sum(), (abs(x) > 1).sum())
         np.testing.assert_array_equal(Shape.of(other).counts, Shape.of(whole).counts)

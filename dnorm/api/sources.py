@@ -1,0 +1,54 @@
+"""Any kind of data as a source to scan, and a fit of one."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from dnorm.api.arguments import StorageOptions
+from dnorm.engine import containers
+from dnorm.engine.containers.table import Table
+from dnorm.engine.fit import Fit, Source, fit
+from dnorm.engine.tasks import current_client, in_this_process
+from dnorm.files.csv.options import CsvOptions
+from dnorm.recipe.plan import Plan
+from dnorm.stats.summary import Ask
+
+
+@contextmanager
+def open_source(
+    data: Any,
+    storage_options: StorageOptions,
+    csv: CsvOptions | None,
+    *,
+    by: Sequence[str] = (),
+    reading: Mapping[str, Any] | None = None,
+    to_fit: bool = False,
+) -> Iterator[Source]:
+    """`reading` is how a model's own CSV was read. A source that is opened `to_fit` keeps its CSV parsed."""
+    if not isinstance(data, str | os.PathLike):
+        container = containers.wrap(data)
+        with in_this_process() if isinstance(container, Table) else nullcontext():
+            yield container
+        return
+    from dnorm.files.dataset import Dataset
+    from dnorm.files.listing import list_files
+    from dnorm.files.store import Location
+
+    listing = list_files(Location.of(data, storage_options))
+    keep_parsed = to_fit and listing.format == "csv" and not current_client()
+    with tempfile.TemporaryDirectory(prefix="dnorm-") if keep_parsed else nullcontext() as folder:
+        yield Dataset.open(listing, csv or CsvOptions(), reading or {}, Location.of(folder) if folder else None, by)
+
+
+def fit_source(source: Any, plan: Plan, memory_limit: int | None, extra: Sequence[Ask] = ()) -> Fit:
+    """A fit of files also checks that they have not changed, and records how they were read."""
+    found = fit(source, plan, memory_limit, extra)
+    if not hasattr(source, "survey"):
+        return found
+    source.check_unchanged()
+    return replace(found, fitted=replace(found.fitted, reading=source.survey.reading))
