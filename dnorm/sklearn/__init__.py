@@ -1,4 +1,4 @@
-"""scikit-learn's scalers, for Dask and in-memory input. Shells over the public API, with no arithmetic of their own."""
+"""scikit-learn's scalers, for Dask and in-memory input. The engine does all of their arithmetic."""
 
 try:
     from sklearn.utils.validation import validate_data  # noqa: F401 - new in 1.6, so this tests the version too

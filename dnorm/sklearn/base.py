@@ -18,11 +18,11 @@ from dnorm.errors import DataError, RecipeError, some_of
 from dnorm.model.describe import group_rows
 from dnorm.model.fitted import FittedColumn
 from dnorm.model.values import Array
-from dnorm.sklearn import inputs
+from dnorm.sklearn import inputs, outputs
 
 
 # scikit-learn's own wrapping for set_output would compute a Dask collection, so `transform` does the wrapping.
-class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
+class Transformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
     """Fits and transforms. `_learned` is the engine's own fit, for the columns named `_labels`."""
 
     columns: Any
@@ -35,11 +35,11 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_out
         """What to fit to each column. It refuses parameters that make no sense."""
         raise NotImplementedError
 
-    def _edited(self, column: FittedColumn) -> FittedColumn:
+    def _adjusted(self, column: FittedColumn) -> FittedColumn:
         """Applies the parameters that need no other fit, and so may be changed after it, as in scikit-learn."""
         return column
 
-    def _describe(self) -> None:
+    def _set_attributes(self) -> None:
         """Sets scikit-learn's fitted attributes."""
 
     def _recipe(self, names: list[str]) -> Any:
@@ -64,19 +64,17 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_out
     def model_(self) -> Model:
         """The `dnorm.Model` that `transform` applies: to save, to serve rows, or to give to `dnorm.run`."""
         check_is_fitted(self, "_learned")
-        return self._with_edits(self._learned)
-
-    def _with_edits(self, model: Model) -> Model:
+        fitted = self._learned.fitted
         with np.errstate(all="ignore"):
-            columns = {name: self._edited(column) for name, column in model.fitted.columns.items()}
-        return Model(replace(model.fitted, columns=columns))
+            columns = {name: self._adjusted(column) for name, column in fitted.columns.items()}
+        return Model(replace(fitted, columns=columns))
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Learns from `X`, now, on the current Dask scheduler. `y` is there for pipelines."""
         self.__dict__.pop("_learned", None)
-        return self._add(X, params)
+        return self._fit_more(X, params)
 
-    def _add(self, X: Any, params: Mapping[str, Any]) -> Self:
+    def _fit_more(self, X: Any, params: Mapping[str, Any]) -> Self:
         if given := [name for name, value in params.items() if name != "sample_weight" or value is not None]:
             raise RecipeError(f"{type(self).__name__} takes no {some_of(given)}: every row has the same weight.")
         self._validate_params()
@@ -91,7 +89,7 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_out
         if model.fitted.options.by:
             self.groups_ = list(self._learned.fitted.groups.keys)
         with np.errstate(all="ignore"):
-            self._describe()
+            self._set_attributes()
         return self
 
     def _fit_data(self, data: Any, names: list[str]) -> Model:
@@ -118,7 +116,7 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_out
         if not is_dask_collection(result):
             return _wrap_data_with_container("transform", result, X, self)
         wanted = _get_output_config("transform", self)["dense"]
-        return result if wanted == "default" else inputs.lazy_frame(result, wanted, self.get_feature_names_out)
+        return result if wanted == "default" else outputs.lazy_frame(result, wanted, self.get_feature_names_out)
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
         """`fit`, and then `transform`."""
@@ -133,15 +131,15 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_out
         result = method(model, inputs.without_bools(data, model.fitted.columns))
         if is_dask_collection(result) or (self._keeps_frame and inputs.is_frame(result) and not self._fitted_on_array):
             return result
-        return inputs.as_array(result, X, self.copy if copy is None else copy)
+        return outputs.as_array(result, X, self.copy if copy is None else copy)
 
-    def _each(self, read: Callable[[FittedColumn], Any]) -> Array:
+    def _per_column(self, read: Callable[[FittedColumn], Any]) -> Array:
         """A value of each scaled column, along the last axis. With `by`, the first axis is the group."""
         values = np.stack([read(column) for column in self._learned.fitted.columns.values()], axis=-1)
         return values if self._learned.fitted.options.by else values[0]
 
     def _stat(self, name: str) -> Array:
-        return self._each(lambda column: column.stats[name])
+        return self._per_column(lambda column: column.stats[name])
 
     def _rows(self) -> Any:
         rows = np.asarray(group_rows(self._learned.fitted), np.int64)
@@ -157,7 +155,7 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_out
         return tags
 
 
-class Invertible(Shell):
+class Invertible(Transformer):
     def inverse_transform(self, X: Any, copy: bool | None = None) -> Any:
         """Back to the original units. As in scikit-learn, the columns need not have their names."""
         check_is_fitted(self)
@@ -176,4 +174,4 @@ class Invertible(Shell):
 class Incremental(Invertible):
     def partial_fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Adds `X` to what was learned. The result is that of one fit on all the rows."""
-        return self._add(X, params)
+        return self._fit_more(X, params)

@@ -1,8 +1,8 @@
-"""Between what scikit-learn takes and returns, and what the engine does. It computes no Dask collection."""
+"""From what scikit-learn takes to what the engine does. It computes no Dask collection."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -15,7 +15,7 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from dnorm.api.model import Model
-from dnorm.errors import DataError, RecipeError
+from dnorm.errors import DataError
 
 KEPT = (np.float64, np.float32, np.float16, np.int64, np.uint64)
 """Other dtypes become the first. Wide integers stay, so that the engine can tell if float64 would flatten them."""
@@ -91,29 +91,6 @@ def rebound(model: Model, old: Sequence[str], new: Sequence[str]) -> Model:
     return Model(replace(fitted, columns={names[name]: c for name, c in fitted.columns.items()}, options=options))
 
 
-def as_array(result: Any, X: Any, copy: bool) -> Any:
-    """An array laid out as scikit-learn's would be. Without `copy` it is `X` itself, if that can hold it."""
-    if is_frame(result):
-        return result.to_numpy(np.float64, copy=True, na_value=np.nan)
-    if not isinstance(X, np.ndarray):
-        return result if is_frame(X) else np.ascontiguousarray(result)
-    if not copy and X.flags.writeable and X.dtype == result.dtype:
-        X[...] = result
-        return X
-    return result if X.flags.f_contiguous else np.ascontiguousarray(result)
-
-
 def labelled(data: Any, names: Sequence[str]) -> Any:
     """The same values in memory, as a frame with these names."""
     return data.set_axis(names, axis=1) if is_frame(data) else pd.DataFrame(data, columns=names, copy=False)
-
-
-def lazy_frame(result: Any, library: str, names: Callable[[], Any]) -> Any:
-    """What `set_output` means for a Dask collection: a Dask DataFrame, whose partitions are pandas frames."""
-    if library != "pandas":
-        raise RecipeError(f"set_output cannot make a {library} frame of Dask input. Compute it, or ask for 'pandas'.")
-    if is_frame(result):
-        return result.rename(columns=dict(zip(result.columns, names(), strict=True)))
-    from dask.dataframe import from_dask_array
-
-    return from_dask_array(result, columns=list(names()))

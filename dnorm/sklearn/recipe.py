@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any, ClassVar
 
 import numpy as np
 
 from dnorm.errors import RecipeError
+from dnorm.model.options import Options
 from dnorm.model.values import Array
 from dnorm.sklearn import inputs
 from dnorm.sklearn.base import Incremental
@@ -50,10 +52,13 @@ class RecipeTransformer(Incremental):
 
     def _options(self, names: list[str]) -> dict[str, Any]:
         """Only those that were set, since they win over a recipe file's."""
-        unset = vars(RecipeTransformer())
-        given = {name: vars(self)[name] for name in unset.keys() - {"recipe", "columns"}}
-        given |= {name: inputs.named(given[name], names) or None for name in ("by", "exclude")}
-        return {name: value for name, value in given.items() if value is not None and str(value) != unset[name]}
+        given = {option.name: getattr(self, option.name) for option in fields(Options)}
+        given["by"] = inputs.named(self.by, names) or None
+        given["exclude"] = inputs.named(self.exclude, names) or None
+        for name in ("invalid", "unseen"):
+            if given[name] == "error":
+                del given[name]
+        return {name: value for name, value in given.items() if value is not None}
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The input's names, and then those that `suffix` adds."""

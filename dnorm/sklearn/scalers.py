@@ -37,16 +37,16 @@ class StandardScaler(Incremental):
     def _chain(self) -> Any:
         return steps.zscore()
 
-    def _edited(self, column: FittedColumn) -> FittedColumn:
+    def _adjusted(self, column: FittedColumn) -> FittedColumn:
         if self.with_mean and self.with_std:
             return column
         scale = _affine(column).scale if self.with_std else 1.0
         return _rescaled(column, self.with_mean, scale, f"with_mean={self.with_mean}, with_std={self.with_std}")
 
-    def _describe(self) -> None:
+    def _set_attributes(self) -> None:
         self.mean_ = self._stat("mean") if self.with_mean or self.with_std else None
         self.var_ = self._stat("sd") ** 2 if self.with_std else None
-        self.scale_ = self._each(lambda column: _affine(column).scale) if self.with_std else None
+        self.scale_ = self._per_column(lambda column: _affine(column).scale) if self.with_std else None
         seen = self._stat("count").astype(np.int64)
         self.n_samples_seen_ = seen.take(0, axis=-1) if (seen == seen[..., :1]).all() else seen
 
@@ -78,16 +78,16 @@ class MinMaxScaler(Incremental):
             raise RecipeError(f"feature_range must be a minimum and a greater maximum, not {self.feature_range}.")
         return steps.minmax(*self.feature_range, clip=bool(self.clip))
 
-    def _edited(self, column: FittedColumn) -> FittedColumn:
+    def _adjusted(self, column: FittedColumn) -> FittedColumn:
         if (step := self._step()) == steps.minmax():
             return column
         return replace(column, steps=(FittedStep(repr(step), step.solve((column.stats["min"], column.stats["max"]))),))
 
-    def _describe(self) -> None:
+    def _set_attributes(self) -> None:
         low, high = self.feature_range
         self.data_min_, self.data_max_, self.n_samples_seen_ = self._stat("min"), self._stat("max"), self._rows()
         self.data_range_ = self.data_max_ - self.data_min_
-        self.scale_ = (high - low) / self._each(lambda column: _affine(column).scale)
+        self.scale_ = (high - low) / self._per_column(lambda column: _affine(column).scale)
         self.min_ = low - self.data_min_ * self.scale_
 
 
@@ -105,13 +105,13 @@ class MaxAbsScaler(Incremental):
     def _chain(self) -> Any:
         return steps.maxabs()
 
-    def _edited(self, column: FittedColumn) -> FittedColumn:
+    def _adjusted(self, column: FittedColumn) -> FittedColumn:
         step = steps.clip(-1, 1)
         return replace(column, steps=(*column.steps, FittedStep(repr(step), step.solve()))) if self.clip else column
 
-    def _describe(self) -> None:
+    def _set_attributes(self) -> None:
         self.max_abs_ = np.maximum(abs(self._stat("min")), abs(self._stat("max")))
-        self.scale_, self.n_samples_seen_ = self._each(lambda column: _affine(column).scale), self._rows()
+        self.scale_, self.n_samples_seen_ = self._per_column(lambda column: _affine(column).scale), self._rows()
 
 
 class RobustScaler(Invertible):
@@ -146,15 +146,15 @@ class RobustScaler(Invertible):
         low, high = ndtri(np.divide(self.quantile_range, 100))
         return _affine(column).scale / (high - low if self.unit_variance else 1.0)
 
-    def _edited(self, column: FittedColumn) -> FittedColumn:
+    def _adjusted(self, column: FittedColumn) -> FittedColumn:
         if self.with_centering and self.with_scaling and not self.unit_variance:
             return column
         how = ", ".join(f"{name}={vars(self)[name]}" for name in ("with_centering", "with_scaling", "unit_variance"))
         return _rescaled(column, self.with_centering, self._scale(column) if self.with_scaling else 1.0, how)
 
-    def _describe(self) -> None:
-        self.center_ = self._each(lambda column: _affine(column).center) if self.with_centering else None
-        self.scale_ = self._each(self._scale) if self.with_scaling else None
+    def _set_attributes(self) -> None:
+        self.center_ = self._per_column(lambda column: _affine(column).center) if self.with_centering else None
+        self.scale_ = self._per_column(self._scale) if self.with_scaling else None
 
 
 def _affine(column: FittedColumn) -> Affine:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,15 @@ from dnorm.model.ops import Power
 from dnorm.model.values import Array, Floats
 from dnorm.recipe.shaping import MAX_KNOTS
 from dnorm.sklearn import inputs
-from dnorm.sklearn.base import Invertible, Shell
+from dnorm.sklearn.base import Invertible, Transformer
+
+DEFAULT_SUBSAMPLE = 10_000
 
 
 class QuantileTransformer(Invertible):
     """Ranks, as `sklearn.preprocessing.QuantileTransformer`, for `columns` and within the groups of `by`.
 
-    `subsample` draws the rows that scikit-learn would. Dask input and `by` use every row, with a warning.
+    `subsample` draws the rows that scikit-learn would. Dask input and `by` use every row.
     """
 
     _parameter_constraints = preprocessing.QuantileTransformer._parameter_constraints
@@ -39,7 +42,7 @@ class QuantileTransformer(Invertible):
         n_quantiles: int = 1000,
         output_distribution: Any = "uniform",
         ignore_implicit_zeros: bool = False,
-        subsample: int | None = 10_000,
+        subsample: int | None = DEFAULT_SUBSAMPLE,
         random_state: Any = None,
         copy: bool = True,
         columns: Any = None,
@@ -67,21 +70,22 @@ class QuantileTransformer(Invertible):
         return Model(replace(fitted, columns={name: _with_knots(c, used) for name, c in fitted.columns.items()}))
 
     def _warn(self, rows: int) -> None:
-        notes = {
-            "ignore_implicit_zeros takes effect only with sparse input, so it has none.": self.ignore_implicit_zeros,
-            f"n_quantiles ({self.n_quantiles}) is greater than the total number of samples ({rows}). "
-            "n_quantiles is set to n_samples.": self.n_quantiles > rows,
-            f"subsample={self.subsample} has no effect with Dask input or by: the quantiles are exact, from every row. "
-            "Pass subsample=None to say so.": self.subsample is not None and rows > self.subsample,
-        }
-        for note in (note for note, applies in notes.items() if applies):
-            warnings.warn(note, stacklevel=6)
+        warn = partial(warnings.warn, stacklevel=6)
+        if self.ignore_implicit_zeros:
+            warn("ignore_implicit_zeros takes effect only with sparse input, so it has none.")
+        if self.n_quantiles > rows:
+            warn(
+                f"n_quantiles ({self.n_quantiles}) is greater than the total number of samples ({rows}). "
+                "n_quantiles is set to n_samples."
+            )
+        if self.subsample is not None and self.subsample != DEFAULT_SUBSAMPLE and rows > self.subsample:
+            warn(f"subsample={self.subsample} has no effect with Dask input or by: the quantiles are from every row.")
 
-    def _describe(self) -> None:
+    def _set_attributes(self) -> None:
         self.n_quantiles_ = min(self.n_quantiles, int(np.max(self._rows())))
         self.references_ = np.linspace(0, 1, self.n_quantiles_)
         used = np.full(len(self._learned.fitted.groups), self.n_quantiles_)
-        self.quantiles_ = self._each(lambda column: _knots(column, used))
+        self.quantiles_ = self._per_column(lambda column: _knots(column, used))
 
 
 def _knots(column: FittedColumn, used: Array) -> Floats:
@@ -125,11 +129,11 @@ class PowerTransformer(Invertible):
         power = steps.boxcox() if self.method == "box-cox" else steps.yeojohnson()
         return [power, steps.zscore()] if self.standardize else power
 
-    def _describe(self) -> None:
-        self.lambdas_ = self._each(lambda column: next(op.lmbda for op in column.ops if isinstance(op, Power)))
+    def _set_attributes(self) -> None:
+        self.lambdas_ = self._per_column(lambda column: next(op.lmbda for op in column.ops if isinstance(op, Power)))
 
 
-class Normalizer(Shell):
+class Normalizer(Transformer):
     """Each row of `columns` to unit length, as `sklearn.preprocessing.Normalizer`. It needs no fit, and no `by`."""
 
     _parameter_constraints = preprocessing.Normalizer._parameter_constraints

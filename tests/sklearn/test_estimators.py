@@ -247,6 +247,13 @@ def test_parameters_set_after_the_fit(name, params):
     close(*(e.fit(table(name)).set_params(**params).transform(table(name, 1)) for e in pair(name, {})))
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_default_subsample_is_every_row_of_dask_input_with_no_warning():
+    frame = pd.DataFrame({"x": np.arange(20_001.0)})
+    found = ours.QuantileTransformer(n_quantiles=3).fit(dd.from_pandas(frame, 2))
+    assert found.quantiles_.ravel().tolist() == [0, 10_000, 20_000]
+
+
 def test_subsample():
     mine, theirs = pair("QuantileTransformer", {"n_quantiles": 10, "subsample": 50, "random_state": 3})
     same_attributes(mine.fit(table()), theirs.fit(table()))
