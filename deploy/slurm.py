@@ -1,4 +1,4 @@
-"""Runs a dnorm command on workers that Slurm starts, over TLS. Needs dask-jobqueue and cryptography.
+"""Runs a dnorm command on workers that Slurm starts, over TLS. Needs dask-jobqueue.
 
     python deploy/slurm.py --interface ib0 --jobs 8 -- run /shared/raw /shared/clean -m robust
 

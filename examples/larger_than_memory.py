@@ -32,7 +32,8 @@ if __name__ == "__main__":  # each worker process imports this file
     output = Path(__file__).parent / "output"
     generate(output / "readings", round(parser.parse_args().gigabytes * 1e9 / (8 * COLUMNS)))
 
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="1GB", **loopback) as cluster, Client(cluster):
+    # Without security, any user of this machine could run code on the workers.
+    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "security": True}
+    with LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="1GB", **private) as cluster, Client(cluster):
         result = dnorm.run(output / "readings", output / "scaled", "robust", memory_limit="1GB", overwrite=True)
     print(f"{result.rows:,} rows, {result.bytes_read / 1e9:.2f} GB, {result.scans} scans to fit: {result.destination}")
