@@ -7,7 +7,6 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from dnorm.engine.containers.arrow import ArrowTable, like, output_schema
 from dnorm.errors import DataError
@@ -15,10 +14,9 @@ from dnorm.files.outputs import Piece
 from dnorm.files.parquet import codecs, decode
 from dnorm.files.parquet.footer import INT96
 from dnorm.files.parquet.groups import ParquetSlice
+from dnorm.files.parquet.tables import write_parquet
 from dnorm.files.partitions import with_keys
 from dnorm.model.apply import Ledger, Transform
-
-ROW_GROUP_BYTES = 32 << 20
 
 
 def reencode(
@@ -51,7 +49,7 @@ def reencode(
     else:
         used = first.codecs() if isinstance(first, ParquetSlice) and not piece.style else []
         compression = piece.style or (used and codecs.NAMES.get(used[0])) or "snappy"
-        _write_parquet(batches(), schema, sink, compression, bool(old_times))
+        write_parquet(batches(), schema, [*transform.targets.values()], sink, compression, bool(old_times))
     return rows
 
 
@@ -89,26 +87,3 @@ def _conform(batch: pa.RecordBatch, new: Mapping[str, pa.Array], schema: pa.Sche
                 f"({error}). Write to a folder, where each file keeps its type."
             ) from None
     return pa.RecordBatch.from_arrays(columns, schema=schema)
-
-
-def _write_parquet(
-    batches: Iterator[pa.RecordBatch], schema: pa.Schema, sink: IO[bytes], compression: str, int96: bool
-) -> None:
-    # A small limit makes pyarrow give up early on a dictionary of distinct values, which is slow to build.
-    with pq.ParquetWriter(
-        sink,
-        schema,
-        compression=compression,
-        dictionary_pagesize_limit=1 << 17,
-        write_batch_size=1 << 13,
-        use_deprecated_int96_timestamps=int96,
-    ) as writer:
-        held: list[pa.RecordBatch] = []
-        size = 0
-        for batch in batches:
-            held.append(batch)
-            if (size := size + batch.get_total_buffer_size()) >= ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(held))
-                held, size = [], 0
-        if held:
-            writer.write_table(pa.Table.from_batches(held))

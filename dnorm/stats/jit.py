@@ -35,7 +35,7 @@ _ARRAYS: dict[str, np.dtype[Any]] = {
     "Ints": np.dtype(np.int64),
 }
 _POINTER_AT = ctypes.c_void_p.from_address
-_helpers: list[tuple[Callable[..., Any], set[str]]] = []
+_helpers: dict[Callable[..., Any], set[str]] = {}
 _lock = threading.Lock()
 
 KERNELS: list[Callable[[], Any]] = []
@@ -46,7 +46,7 @@ def helper(*fastmath: str) -> Callable[[F], F]:
     """Marks a function that kernels call. `fastmath` flags apply to it alone."""
 
     def register(function: F) -> F:
-        _helpers.append((function, set(fastmath)))
+        _helpers[function] = set(fastmath)
         return function
 
     return register
@@ -119,9 +119,7 @@ def _load(function: Callable[..., int], kinds: tuple[np.dtype[Any] | None, ...])
     from platformdirs import user_cache_dir
 
     _, loader, machine = _target()
-    parts: list[Any] = [function, kernel, *(part for part in function.__globals__.values() if inspect.isfunction(part))]
-    files = {inspect.getfile(part) for part in parts if part.__module__.startswith("dnorm.")}
-    sources = b"".join(Path(file).read_bytes() for file in sorted(files))
+    sources = b"".join(Path(file).read_bytes() for file in sorted(_files_behind(function, {__file__})))
     name = f"{function.__name__}_{hashlib.sha256(sources + machine.encode()).hexdigest()[:24]}"
     path = Path(os.environ.get("DNORM_CACHE_DIR") or user_cache_dir("dnorm"), name)
     stored = b""
@@ -140,15 +138,24 @@ def _load(function: Callable[..., int], kinds: tuple[np.dtype[Any] | None, ...])
     return cast(int, loader.get_function_address(name))
 
 
+def _files_behind(function: Callable[..., Any], found: set[str]) -> set[str]:
+    """The files that a kernel's code may come from: its own, those that it imports from, and so on for helpers."""
+    found.add(inspect.getfile(function))
+    for part in function.__globals__.values():
+        if inspect.ismodule(part) and part.__name__.startswith("dnorm."):
+            found.add(inspect.getfile(part))
+        elif inspect.isfunction(part) and part in _helpers and inspect.getfile(part) not in found:
+            _files_behind(part, found)
+    return found
+
+
 def _compile(function: Callable[..., int], kinds: tuple[np.dtype[Any] | None, ...], name: str) -> bytes:
     import llvmlite.binding as llvm
     import numba
-    from numba.extending import register_jitable
 
     _define_extremes()
-    while _helpers:
-        part, fastmath = _helpers.pop()
-        register_jitable(fastmath=fastmath, error_model="numpy", forceinline=True)(part)
+    for part in list(_helpers):
+        _define_helper(part)
     types = [numba.int64 if kind is None else numba.types.CPointer(numba.from_dtype(kind)) for kind in kinds]
     compiled = numba.cfunc(numba.int64(*types), error_model="numpy", forceinline=True)(function)
     module = llvm.parse_assembly(compiled.inspect_llvm())
@@ -160,6 +167,13 @@ def _compile(function: Callable[..., int], kinds: tuple[np.dtype[Any] | None, ..
         elif not symbol.name.startswith("llvm.") and symbol.name != "sqrt":
             raise TypeError(f"The kernel {function.__name__} needs {symbol.name}, which only Numba provides")
     return cast(bytes, _target()[0].emit_object(module))
+
+
+@cache
+def _define_helper(function: Callable[..., Any]) -> None:
+    from numba.extending import register_jitable
+
+    register_jitable(fastmath=_helpers[function], error_model="numpy", forceinline=True)(function)
 
 
 @cache

@@ -115,10 +115,12 @@ class _Lexed:
 
 def _lex_once(text: pa.Array, decimal: str, options: CsvOptions) -> _Lexed:
     """`text` starts at the start of its buffers, and its nulls have no bytes."""
-    data, offsets = np.frombuffer(text.buffers()[2] or b"", np.uint8), _offsets(text).astype(np.int64)
+    data, offsets = np.frombuffer(text.buffers()[2] or b"", np.uint8), _offsets(text)
     values, kinds = np.empty(len(text)), np.empty(len(text), np.uint8)
     rules = ord(decimal), options.thousands in (None, OTHER[decimal]), *_spellings(options.na_values)
-    flags = lexer.lex(data, offsets, len(text), *rules, lexer.POWERS, values, kinds)
+    flags = lexer.lex_short(data, offsets, len(text), ord(decimal), np.empty(2 * lexer.RUN, np.int64), values, kinds)
+    if not kinds.all():
+        flags |= lexer.lex(data, offsets, len(text), *rules, lexer.POWERS, values, kinds)
     return _Lexed(text, decimal, values, kinds, flags)
 
 
@@ -231,6 +233,8 @@ def examine(
     tallies: dict[str, Tally] = {}
     kept, form, found = text, "text", None
     for mark in marks:
+        if found and np.count_nonzero(found.kinds == WORD) > 100 + 0.99 * len(text):  # Text, under either mark.
+            return dict.fromkeys(marks, tallies[marks[0]]), kept, form
         # The first reading may tell the second, unless it had to drop separators.
         if found and found.text is text and not found.flags & (FOREIGN | ODD):
             if not found.flags & (MARKED | EITHER):

@@ -1,4 +1,4 @@
-"""The kernel that sorts cells of text into numbers, missing values and words, in one pass. No I/O.
+"""The kernels that sort cells of text into numbers, missing values and words. No I/O.
 
 Arrow's casts stop at the first bad cell, and do not tell `007` from `7`; a regular expression is ten times slower.
 """
@@ -8,7 +8,8 @@ from __future__ import annotations
 import numpy as np
 
 from dnorm.model.values import Floats, Ints
-from dnorm.stats.jit import Bytes, helper, kernel
+from dnorm.stats.jit import Bytes, Int32s, helper, kernel
+from dnorm.stats.words import EACH, U, load
 
 BLANK, WHOLE, REAL, MARKED, EITHER, FOREIGN, WORD, ODD = (1 << bit for bit in range(8))
 """Kinds of cell. Under the point: NA; 12; 1e3; 1.5; 1.234 or 1,234; 1,5; abc; and 1 000.5, which may be a number."""
@@ -16,8 +17,7 @@ FRACTION, ZEROS, INEXACT, RESPELT = (1 << bit for bit in range(8, 12))
 """Flags: not all integers; 007 or +4915112345; takes more than one rounding; a space, + or separator to drop."""
 SPACE, TAB, PLUS, MINUS, POINT, COMMA, ZERO, LOWER_E, APOSTROPHE = b" \t+-.,0e'"
 POWERS = np.array([float(10**power) for power in range(23)])
-U = np.uint64
-EACH = U(0x0101010101010101)
+RUN = 256
 
 
 @helper()
@@ -28,25 +28,43 @@ def _digits(data: Bytes, at: int, stop: int, value: int) -> tuple[int, int]:
     return at, value
 
 
-@helper()
-def _short(data: Bytes, start: int, size: int, decimal: int) -> tuple[int, int]:
-    """Up to 8 bytes of digits and one mark, read as one word, since loops of uneven length defeat the processor.
+@kernel
+def lex_short(data: Bytes, offsets: Int32s, count: int, decimal: int, work: Ints, values: Floats, kinds: Bytes) -> int:
+    """The usual cells: up to 8 bytes of digits and one mark. Gives their kinds' bits, and leaves others of kind 0.
 
-    Gives the digits as an integer, or -1 for anything else; and the places after the mark, or -1 for no mark.
+    Each is one word, and the arithmetic on those has no branch, so that it can use vectors.
     """
-    word = U(0)
-    for index in range(8):
-        word |= U(data[start + index]) << U(8 * index)
-    word = (word ^ EACH * U(ZERO)) << U(64 - 8 * size)
-    mark = ((word + EACH * U(0x76)) | word) >> U(7) & EACH  # A 1 in each byte that is no digit.
-    fits = (mark & (mark - U(1)) == 0) & (word & mark * U(255) == mark * U(decimal ^ ZERO))
-    before = mark - U(mark != 0)
-    word = word & ~(before | mark * U(255)) | (word & before) << U(8)
-    word = (word * U(10) + (word >> U(8))) & U(0x00FF00FF00FF00FF)
-    word = (word * U(100) + (word >> U(16))) & U(0x0000FFFF0000FFFF)
-    word = (word * U(10_000) + (word >> U(32))) & U(0xFFFFFFFF)
-    places = np.int64(mark * U(0x0706050403020100) >> U(56)) - (mark == 0)
-    return np.int64(word) if fits else -1, places  # type: ignore[return-value]
+    flags, last = 0, offsets[count] - 9
+    for first in range(0, count, RUN):
+        run = RUN if first + RUN < count else count - first
+        for i in range(run):
+            start, size = offsets[first + i], offsets[first + i + 1] - offsets[first + i]
+            negative = start <= last and data[start] == MINUS
+            work[i] = load(data, start + negative) if start <= last else 0
+            work[RUN + i] = 2 * (size - negative) + negative
+        for i in range(run):
+            word, size, sign = U(work[i]), work[RUN + i] >> 1, work[RUN + i] & 1
+            leading_zero = word & U(255) == U(ZERO)
+            word = (word ^ EACH * U(ZERO)) << U((64 - 8 * size) & 63)
+            mark = ((word + EACH * U(0x76)) | word) >> U(7) & EACH  # A 1 in each byte that is no digit.
+            hole = (mark << U(8)) - mark
+            fits = (mark & (mark - U(1)) == 0) & (word & hole == EACH * U(decimal ^ ZERO) & hole)
+            before = mark - U(mark != 0)
+            word = word & ~(before | hole) | (word & before) << U(8)
+            word = (word * U(10) + (word >> U(8))) & U(0x00FF00FF00FF00FF)
+            word = (word * U(100) + (word >> U(16))) & U(0x0000FFFF0000FFFF)
+            mantissa = np.int32(word * U(10_000) + (word >> U(32)))
+            places = np.int64(mark * U(0x0706050403020100) >> U(56))
+            power = (10.0 if places & 1 else 1.0) * (100.0 if places & 2 else 1.0) * (10_000.0 if places & 4 else 1.0)
+            padded = leading_zero & (size - places - (mark != 0) > 1)
+            fits &= (size > 0) & (size <= 8) & (mantissa >= sign) & ((places > 0) | (mark == 0)) & (not padded)
+            either = (places == 3) & (size > 4) & (size < 8) & (mantissa >= 1000)
+            kind = (EITHER if either else MARKED if places else WHOLE) if fits else 0
+            values[first + i], work[i] = (-mantissa if sign else mantissa) / power, kind
+        for i in range(run):
+            kinds[first + i] = work[i]
+            flags |= work[i]
+    return flags | FRACTION * (flags & (MARKED | EITHER) != 0)
 
 
 @helper()
@@ -79,7 +97,7 @@ def _word_or_odd(data: Bytes, start: int, stop: int) -> int:
 @kernel
 def lex(
     data: Bytes,
-    offsets: Ints,
+    offsets: Int32s,
     count: int,
     decimal: int,
     grouping: int,
@@ -91,26 +109,16 @@ def lex(
     values: Floats,
     kinds: Bytes,
 ) -> int:
-    """Fills `values` and `kinds`. Gives the bits of all kinds and flags that occur.
+    """Fills `values` and `kinds` where the kind is 0. Gives the bits of all kinds and flags that it finds.
 
     `grouping` says that the other mark may separate thousands. `ends` cuts `spellings`, and closes with -1;
     `lengths` has, for each first byte, a bit for each length; `meanings` are their values.
     """
-    flags, last = 0, offsets[count] - 9
+    flags = 0
     for row in range(count):
-        start, stop = offsets[row], offsets[row + 1]
-        if start <= last:
-            negative = data[start] == MINUS
-            size = stop - start - negative
-            if 0 < size <= 8:
-                mantissa, places = _short(data, start + negative, size, decimal)
-                padded = (data[start + negative] == ZERO) & (size - places > 2)
-                if (mantissa >= negative) & (places != 0) & (not padded):
-                    either = (places == 3) & (size > 4) & (size < 8) & (mantissa >= 1000)
-                    kinds[row] = kind = WHOLE + (places > 0) * (MARKED - WHOLE) + either * (EITHER - MARKED)
-                    values[row] = mantissa * (1 - 2 * negative) / powers[max(places, 0)]
-                    flags |= kind | FRACTION * (places > 0)
-                    continue
+        if kinds[row]:
+            continue
+        start, stop = int(np.int64(offsets[row])), int(np.int64(offsets[row + 1]))
         while start < stop and (data[start] == SPACE or data[start] == TAB):
             start, flags = start + 1, flags | RESPELT
         while start < stop and (data[stop - 1] == SPACE or data[stop - 1] == TAB):

@@ -19,6 +19,7 @@ import pyarrow.csv
 
 from dnorm.errors import DataError
 from dnorm.files.csv.options import Dialect
+from dnorm.files.csv.split import regular_columns
 from dnorm.files.table import File
 
 RECORD_LIMIT = 64 << 20
@@ -202,6 +203,8 @@ def parse(block: bytes, layout: Layout) -> pa.RecordBatch:
         block = re.sub(cell_start + rb' *+("(?:[^"]++|"")*+")', rb"\1", block)
     if b"\\" in block and b'\\"' in block:  # One byte is far quicker to look for.
         _refuse_backslashes(block, layout)
+    if not dialect.spaced and (columns := regular_columns(block, dialect.delimiter, len(layout.names))):
+        return pa.RecordBatch.from_arrays(columns, layout.names)
     try:
         return read(block)
     except pa.ArrowInvalid:

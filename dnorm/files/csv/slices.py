@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import io
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dnorm.errors import DataError
 from dnorm.files.csv.cells import Tally, examine, to_numbers
+from dnorm.files.csv.kept import keep, read_kept
 from dnorm.files.csv.options import CsvOptions, Dialect
 from dnorm.files.csv.records import Layout, RaggedRow, blocks, parse, without_spacing
 from dnorm.files.store import Location
@@ -88,10 +87,7 @@ def scan(span: Span, shared: tuple[CsvOptions, Sequence[str], Location | None]) 
                 found.rows += batch.num_rows
                 found.last = [(text[-1].as_py() or "")[:40] for text in batch.columns[:3]]
                 if sink:
-                    # A stream for each block, since a column's type can change from one to the next.
-                    parsed = pa.RecordBatch.from_arrays(columns, span.layout.names)
-                    with pa.ipc.new_stream(sink, parsed.schema) as writer:
-                        writer.write_batch(parsed)
+                    keep(sink, columns, span.layout.names)
         except (DataError, RaggedRow, UnicodeError) as fault:
             found.fault = fault.with_traceback(None)
     return found
@@ -118,9 +114,6 @@ class CsvSlice:
     def size(self) -> int:
         return self.span.size
 
-    def read(self, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
-        return self.read_for((), False, columns)
-
     def read_for(
         self, numbers: Collection[str], verbatim: bool, columns: Sequence[str] | None = None
     ) -> Iterator[pa.RecordBatch]:
@@ -139,7 +132,7 @@ class CsvSlice:
             for name, kind in types.items()
         )
         try:
-            for batch in _read_kept(self.kept) if self.kept and usable else self.span.texts():
+            for batch in read_kept(self.kept, types) if self.kept and usable else self.span.texts():
                 arrays = [self._convert(name, batch.column(name), kind) for name, kind in types.items()]
                 yield pa.RecordBatch.from_arrays(arrays, list(types)) if types else batch.select([])
         except (RaggedRow, UnicodeError):
@@ -167,14 +160,3 @@ class CsvSlice:
                     "Leave it out of the recipe."
                 )
         return values
-
-
-def _read_kept(kept: Location) -> Iterator[pa.RecordBatch]:
-    with (
-        kept.guard("read"),
-        pa.OSFile(kept.path) if kept.is_local else io.BufferedReader(cast(Any, kept.open()), 4 << 20) as source,
-    ):
-        size = source.seek(0, 2)
-        source.seek(0)
-        while source.tell() < size:
-            yield from pa.ipc.open_stream(source)

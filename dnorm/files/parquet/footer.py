@@ -174,7 +174,7 @@ class Footer(NamedTuple):
 
 
 def read_footer(reader: Reader) -> Footer:
-    size = reader.file.size
+    size = reader.size
     tail = reader.read_at(max(0, size - (1 << 14)), min(size, 1 << 14))
     if tail[-4:] == b"PARE":
         raise Encrypted

@@ -2,20 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from dnorm.files.parquet.thrift import read_varint
 from dnorm.model.values import Ints
 from dnorm.stats.jit import Bytes, helper
-
-
-@helper()
-def load(data: Bytes, at: int) -> int:
-    """Eight bytes, little-endian. The compiler makes one load of this."""
-    word = 0
-    for byte in range(8):
-        word |= int(np.int64(data[at + byte])) << (8 * byte)
-    return word
+from dnorm.stats.words import load
 
 
 @helper()

@@ -13,13 +13,14 @@ from dnorm.engine.scan import Batch
 from dnorm.files.parquet import pages as page
 from dnorm.files.parquet.decode import decode, miscounted
 from dnorm.files.parquet.groups import RowGroup
-from dnorm.files.parquet.hybrid import load, unpack_runs
+from dnorm.files.parquet.hybrid import unpack_runs
 from dnorm.files.parquet.pages import scratch
 from dnorm.files.parquet.values import ColumnReader, by_page
 from dnorm.files.partitions import with_keys
 from dnorm.model.groups import Factor
 from dnorm.model.values import Array, Floats, Ints, Mask, to_floats
 from dnorm.stats.jit import Bytes, kernel
+from dnorm.stats.words import load
 
 WHOLE_ROWS = 1 << 21
 """Up to this many rows, a column is held in one piece."""

@@ -16,11 +16,12 @@ from dnorm.files.parquet import codecs
 from dnorm.files.parquet import pages as page
 from dnorm.files.parquet.decode import decode
 from dnorm.files.parquet.groups import Chunk, RowGroup
-from dnorm.files.parquet.hybrid import count_runs, load, sum_levels
+from dnorm.files.parquet.hybrid import count_runs, sum_levels
 from dnorm.files.parquet.pages import PAD, Pages, read_pages, scratch
 from dnorm.files.parquet.thrift import Damaged
 from dnorm.model.values import Array, Floats, Ints, to_floats
 from dnorm.stats.jit import Bytes, kernel
+from dnorm.stats.words import load
 
 
 class Decoded(NamedTuple):

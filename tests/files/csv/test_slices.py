@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dnorm.errors import DataError
-from dnorm.files.csv import records
+from dnorm.files.csv import records, slices, split
 from dnorm.files.csv.options import Dialect
 from dnorm.files.store import Location
 
@@ -61,7 +61,7 @@ def test_kept_slices_do_not_read_the_source_again(load, small_pieces, tmp_path, 
     parts = pickle.loads(pickle.dumps(source.survey.slices))
     table = pa.Table.from_batches(batch for part in parts for batch in part.read_for(["x"], True))
     assert table.to_pylist() == [{"id": str(i), "x": i + 0.5, "tag": "t"} for i in range(500)]
-    assert sum(batch.num_rows for part in parts for batch in part.read(["absent"])) == 500
+    assert sum(batch.num_rows for part in parts for batch in part.read_for((), False, ["absent"])) == 500
 
 
 @pytest.mark.parametrize("top", [b"", b"a,b\n" + b"1,2\n" * 50_000], ids=["first", "later"])
@@ -93,3 +93,39 @@ print({"pandas", "clevercsv", "charset_normalizer"} & set(sys.modules))
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout == "set()\n"
+
+
+@settings(max_examples=400, derandomize=True, deadline=None)
+@given(st.integers(2, 4), st.sampled_from(["\n", "\r\n"]), st.data())
+def test_the_short_cut_reads_a_block_as_arrow_does_or_declines_it(width, newline, data):
+    plain = st.text("1a .é", max_size=20)
+    cell = plain | st.text("a,\r\n", max_size=12).map('"{}"'.format)
+    rows = data.draw(st.lists(st.lists(cell, min_size=width, max_size=width), min_size=1, max_size=5))
+    regular = "".join(",".join(row) + newline for row in [["12345678"] * width, *rows])
+    at, slip = data.draw(st.integers(0, len(regular))), data.draw(st.sampled_from(["", '"', '""', ",", "\n", "\r"]))
+    block, names = (regular[:at] + slip + regular[at:]).encode(), [*"abcd"[:width]]
+    if (found := split.regular_columns(block, ",", width)) is None:
+        assert slip
+        return
+    expected = pa.csv.read_csv(
+        pa.BufferReader(block),
+        pa.csv.ReadOptions(column_names=names, use_threads=False),
+        pa.csv.ParseOptions(newlines_in_values=True),
+        pa.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+        ),
+    )
+    assert [column.to_pylist() for column in found] == [column.to_pylist() for column in expected.columns]
+
+
+def test_the_short_cut_makes_room_for_a_column_that_grows():
+    cells = ["x" * (row // 100) for row in range(20_000)]
+    found = split.regular_columns("".join(f"{cell},1\n" for cell in cells).encode(), ",", 2)
+    assert found[0].to_pylist() == [cell or None for cell in cells]
+
+
+@pytest.mark.parametrize("cells", [["0.5", "-0.0"], ["1.5"] * 300 + ["1.25"], ["1e300", "inf"], [str(-(2**63)), "1"]])
+def test_kept_numbers_are_the_parsed_ones_to_the_bit(load, monkeypatch, cells):
+    monkeypatch.setattr(slices, "WORTH_KEEPING", 0)
+    text = "k,x,cents\n" + "".join(f"k,{cell},{row}.07\n" for row, cell in enumerate(cells))
+    assert repr(load(text, keep=True).columns()) == repr(load(text).columns())

@@ -1,0 +1,96 @@
+"""A new Parquet file from Arrow batches. dnorm encodes the scaled columns, which is quicker, and pyarrow the others."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import IO, Any, cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dnorm.engine.containers.arrow import numpy_dtype, validity
+from dnorm.files.parquet import codecs
+from dnorm.files.parquet.encode import NewChunk
+from dnorm.files.parquet.footer import read_footer
+from dnorm.files.parquet.groups import ParquetSlice, RowGroup
+from dnorm.files.parquet.schema import changed_layout
+from dnorm.files.parquet.writer import Writer
+
+ROW_GROUP_BYTES = 48 << 20
+
+
+def write_parquet(
+    batches: Iterable[pa.RecordBatch],
+    schema: pa.Schema,
+    scaled: Collection[str],
+    sink: IO[bytes],
+    compression: str,
+    int96: bool,
+) -> None:
+    def encoded(table: pa.Table) -> _Encoded:
+        out = pa.BufferOutputStream()
+        # A small limit makes pyarrow give up early on a dictionary of distinct values, which is slow to build.
+        limits = {
+            "row_group_size": max(1, len(table)),
+            "dictionary_pagesize_limit": 1 << 17,
+            "write_batch_size": 1 << 13,
+        }
+        pq.write_table(table, out, compression=compression, use_deprecated_int96_timestamps=int96, **limits)
+        return _Encoded(out.getvalue())
+
+    dtypes = {name: numpy_dtype(schema.field(name).type) for name in scaled}
+    changes = tuple((name, (name, dtype.name)) for name, dtype in dtypes.items())
+    layout = changed_layout(encoded(pa.Table.from_batches([], schema)).footer.layout, changes)
+    writer, names = Writer(sink, layout), {layout.leaves[name].number: name for name in scaled}
+    packers = {name: codecs.Packer(codecs.NUMBERS[compression]) for name in scaled}
+    for table in _row_groups(batches):
+        # The extra column, which is not copied, gives the row group its rows if there is no other.
+        rest = encoded(table.drop_columns([*scaled]).append_column("", pa.nulls(len(table))))
+        group, theirs, starts = rest.row_group(), [0] * layout.width, []
+        new: list[NewChunk | None] = [None] * layout.width
+        for own, number in enumerate(number for number in range(layout.width) if number not in names):
+            theirs[number] = own
+        group = group._replace(chunks=[group.chunks[own] for own in theirs], table=group.table[theirs])
+        for number, copy in enumerate(group.chunks):
+            starts.append(writer.position)
+            if (name := names.get(number)) is None:
+                writer.write([rest.data[copy.start : copy.stop]])
+                continue
+            column = table[name].combine_chunks()
+            values = np.frombuffer(
+                column.buffers()[1], dtypes[name], len(column), column.offset * dtypes[name].itemsize
+            )
+            chunk = new[number] = NewChunk(name, dtypes[name], packers[name], len(column))
+            valid = validity(column) if column.null_count else None
+            writer.write(chunk.rows_of(values, valid, layout.leaves[name].optional))
+        writer.end_group(group, starts, new)
+        del table, rest, group
+    writer.close()
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        if (size := size + batch.nbytes) >= ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+class _Encoded:
+    """A Parquet file in memory, with as much of a `Reader` as its metadata needs."""
+
+    def __init__(self, data: pa.Buffer) -> None:
+        self.data, self.size = memoryview(data), data.size
+        self.footer = read_footer(cast(Any, self))
+
+    def read_at(self, start: int, size: int) -> bytes:
+        return bytes(self.data[start : start + size])
+
+    def row_group(self) -> RowGroup:
+        layout, end, ((start, stop, _, size),) = self.footer.layout, self.footer.start, self.footer.groups.tolist()
+        return ParquetSlice(cast(Any, None), layout, end, start, stop, 1, size).row_groups(cast(Any, self))[0]
