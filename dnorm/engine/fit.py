@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,16 +16,22 @@ from dnorm.engine.tasks import Items, reduce_all
 from dnorm.errors import DataError
 from dnorm.model.fitted import Fitted, FittedColumn
 from dnorm.model.groups import EVERYTHING, GroupTable
+from dnorm.model.values import Ints
 from dnorm.recipe.plan import Plan
 from dnorm.recipe.select import Field
 from dnorm.recipe.solve import Waiting, solve_column
 from dnorm.stats.checksum import Checksum
-from dnorm.stats.moments import Spread
+from dnorm.stats.moments import Moments, Spread
 from dnorm.stats.rounding import Remainders, check_rounding, kept_remainders
 from dnorm.stats.summary import Ask, Budget, input_changed
 
 ROOM = 1 << 22
 """Entries in one scan's tallies, 16 bytes each, unless a memory limit says otherwise. A wide table gets twice that."""
+
+
+NARROW = re.compile(r"(?i)float(32|16)?|halffloat")
+"""How NumPy, pandas and Arrow name the types whose results are float32."""
+CHECKSUM, REMAINDERS = Ask((), Checksum()), Ask((), Remainders())
 
 
 class NoRows(DataError):
@@ -48,6 +55,26 @@ class Fit:
     """By column, the answers to the extra asks."""
 
 
+class Known(NamedTuple):
+    """Of the input, before any scan."""
+
+    whole: Collection[str]
+    """Columns of integers, which may be rounded on their way in."""
+    narrow: Collection[str] = ()
+    """Columns whose results will be float32."""
+    rows: int | None = None
+
+
+class _Kept(NamedTuple):
+    """What is kept of a column's first scan, beside what its steps take."""
+
+    checksum: Any
+    remainders: Moments | None
+    mergeable: Sequence[Any]
+    """The summaries after the input's moments, if one scan is all, since a later merge needs them."""
+    extra: Sequence[Any]
+
+
 def fit(source: Source, plan: Plan, memory_limit: int | None = None, extra: Sequence[Ask] = ()) -> Fit:
     """`extra` is gathered for every column in the first scan."""
 
@@ -57,76 +84,68 @@ def fit(source: Source, plan: Plan, memory_limit: int | None = None, extra: Sequ
 
     plan = replace(plan, always_scan=plan.always_scan or bool(extra))
     whole = {field.name for field in source.fields if field.number == "integer" or field.type.startswith("decimal")}
-    return solve(read, plan, memory_limit, whole, extra)
+    narrow = {field.name for field in source.fields if NARROW.fullmatch(plan.options.dtype or field.type)}
+    return solve(read, plan, Known(whole, narrow, getattr(source, "rows", None)), memory_limit, extra)
 
 
 def solve(
     read: Callable[[Scan, int], Gathered],
     plan: Plan,
-    memory_limit: int | None,
-    whole: Collection[str],
+    known: Known,
+    memory_limit: int | None = None,
     extra: Sequence[Ask] = (),
 ) -> Fit:
-    """The `whole` columns hold integers, which may have been rounded on their way in."""
     options, plans = plan.options, plan.columns
-    tallies = sum(not isinstance(job.statistic, Spread) for column in plans.values() for job in column.jobs)
-    budget = Budget(
-        (memory_limit // 256 if memory_limit else ROOM << (tallies > 256)) // max(1, tallies), options.rank_error
-    )
     memory = memory_limit or (_free_memory() if options.by else sys.maxsize)
+    budgets = [Budget(_room(plan, memory_limit), options.rank_error, known.rows, narrow) for narrow in (False, True)]
     columns: dict[str, FittedColumn] = {}
     waiting: Waiting[str] = Waiting()
     for name, column in plans.items():
-        waiting.resume(name, solve_column(name, column, budget, options.invalid == "error"), None, columns)
+        rounds = solve_column(name, column, budgets[name in known.narrow], options.invalid == "error")
+        waiting.resume(name, rounds, None, columns)
     groups, rows, number = GroupTable([EVERYTHING]), np.zeros(1, np.int64), 0
-    sums: dict[str, Any] = {}
-    extras: dict[str, Sequence[Any]] = {}
-    kept: dict[str, list[Any]] = {}
-    remainders: dict[str, dict[str, Any]] = {}
+    kept: dict[str, _Kept] = {}
     while waiting:
         number += 1
-        first = number == 1
-        asks = {
-            name: [
-                *own,
-                *([*extra, *[Ask((), Remainders())] * (name in whole)] if first else ()),
-                *[Ask((), Checksum())] * (plans[name].scans > 1),
-            ]
-            for name, (_, own) in waiting.items()
-        }
-        scan = Scan(asks, options, None if first else groups, memory)
+        asks = {name: own + [CHECKSUM] * (plans[name].scans > 1) for name, (_, own) in waiting.items()}
+        if number == 1:
+            asks = {name: [*own, *extra] + [REMAINDERS] * (name in known.whole) for name, own in asks.items()}
+        asks = {name: [*dict.fromkeys(own)] for name, own in asks.items()}
+        scan = Scan(asks, options, None if number == 1 else groups, memory)
         if options.by:
             scan.check_room(len(groups))
         found = read(scan, number)
-        if first:
+        if number == 1:
             groups, rows = GroupTable(found.keys), found.rows
             if not rows.any():
                 raise NoRows("The input has no rows, so there is nothing to fit.")
         elif not np.array_equal(rows, found.rows):
             raise input_changed(f"it had {rows.sum():,} rows and now has {found.rows.sum():,}")
         for name, (rounds, own) in list(waiting.items()):
-            answers = found.summaries.pop(name)
-            if plans[name].scans > 1:
-                checksum = answers.pop()
-                if not np.array_equal(sums.setdefault(name, checksum), checksum):
-                    raise input_changed(f"column {name!r} has other values")
-            else:
-                kept[name] = answers[1 : len(own)]
-            if first:
-                remainders[name] = kept_remainders(answers.pop()) if name in whole else {}
-                extras[name] = answers[len(own) :]
-            waiting.resume(name, rounds, answers[: len(own)], columns)
-    done = {name: _finish(columns[name], rows, kept.get(name, ()), remainders.get(name, {})) for name in plans}
-    for name, fitted in done.items():
-        check_rounding(name, fitted)
-    return Fit(Fitted(done, groups, options, number), extras)
+            answers = dict(zip(asks[name], found.summaries.pop(name), strict=True))
+            if number == 1:
+                mergeable = [answers[ask] for ask in own[1:] if plans[name].scans == 1]
+                kept[name] = _Kept(
+                    answers.get(CHECKSUM), answers.get(REMAINDERS), mergeable, [answers[a] for a in extra]
+                )
+            elif CHECKSUM in answers and not np.array_equal(kept[name].checksum, answers[CHECKSUM]):
+                raise input_changed(f"column {name!r} has other values")
+            waiting.resume(name, rounds, [answers[ask] for ask in own], columns)
+    done = {name: _finish(name, columns[name], rows, kept[name]) if name in kept else columns[name] for name in plans}
+    return Fit(Fitted(done, groups, options, number), {name: own.extra for name, own in kept.items()})
 
 
-def _finish(column: FittedColumn, rows: Any, summaries: Sequence[Any], remainders: Mapping[str, Any]) -> FittedColumn:
-    stats = {**column.stats, **remainders}
-    if stats:
-        stats["missing"] = rows - stats["count"] - stats["infinite"]
-    return FittedColumn(column.steps, stats, [summary._asdict() for summary in summaries])
+def _room(plan: Plan, memory_limit: int | None) -> int:
+    tallies = sum(not isinstance(job.statistic, Spread) for column in plan.columns.values() for job in column.jobs)
+    return (memory_limit // 256 if memory_limit else ROOM << (tallies > 256)) // max(1, tallies)
+
+
+def _finish(name: str, column: FittedColumn, rows: Ints, kept: _Kept) -> FittedColumn:
+    stats = {**column.stats, **(kept_remainders(kept.remainders) if kept.remainders else {})}
+    stats["missing"] = rows - stats["count"] - stats["infinite"]
+    column = FittedColumn(column.steps, stats, [summary._asdict() for summary in kept.mergeable])
+    check_rounding(name, column)
+    return column
 
 
 def _free_memory() -> int:

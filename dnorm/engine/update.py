@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dnorm.engine import scan as scans
-from dnorm.engine.fit import solve
+from dnorm.engine.fit import REMAINDERS, Known, solve
 from dnorm.engine.scan import Gathered, Scan
 from dnorm.errors import ModelError
 from dnorm.model.describe import group_rows
@@ -19,7 +19,7 @@ from dnorm.recipe.parse import parse_chain
 from dnorm.recipe.plan import Plan
 from dnorm.recipe.select import Selection
 from dnorm.stats.moments import Moments, Spread
-from dnorm.stats.rounding import Remainders, restored_remainders
+from dnorm.stats.rounding import restored_remainders
 from dnorm.stats.sketch import Sketch
 from dnorm.stats.summary import Ask
 
@@ -58,7 +58,7 @@ def merge_models(models: Sequence[Fitted]) -> Fitted:
         return scans.merge(scan, *(_gathered(model, scan) for model in models))
 
     whole = {name for model in models for name, column in model.columns.items() if "remainder_min" in column.stats}
-    return replace(solve(read, mergeable_plan(first), None, whole).fitted, reading=first.reading)
+    return replace(solve(read, mergeable_plan(first), Known(whole)).fitted, reading=first.reading)
 
 
 def _gathered(model: Fitted, scan: Scan) -> Gathered:
@@ -72,7 +72,7 @@ def _gathered(model: Fitted, scan: Scan) -> Gathered:
 def _summaries(column: FittedColumn, asks: Sequence[Ask]) -> list[Any]:
     groups = len(column.stats["count"])
     found: list[Any] = [Moments(column.stats["count"], *(column.stats[name] for name in Moments._fields[1:]))]
-    remainders = [restored_remainders(column.stats)] if isinstance(asks[-1].probe, Remainders) else []
+    remainders = [restored_remainders(column.stats)] if asks[-1] == REMAINDERS else []
     for ask, saved in zip(asks[1 : len(asks) - len(remainders)], column.summaries, strict=True):
         if isinstance(ask.probe, Spread):
             found.append(Moments(**{name: values.reshape(groups) for name, values in saved.items()}))

@@ -70,7 +70,7 @@ def loads(data: bytes, name: str) -> Fitted:
 
 def _column_json(column: FittedColumn) -> dict[str, Any]:
     steps = [
-        {"step": step.text, "ops": [{"op": type(op).__name__.lower(), **_lists(vars(op))} for op in step.ops]}
+        {"step": step.text, "ops": [{"op": type(op).__name__.lower(), **_lists(op.parameters)} for op in step.ops]}
         for step in column.steps
     ]
     return {"steps": steps, "stats": _lists(column.stats), "summaries": [_lists(s) for s in column.summaries]}
@@ -121,7 +121,7 @@ def _column(column: Mapping[str, Any], groups: int) -> FittedColumn:
 
 def _op(document: Mapping[str, Any], groups: int) -> Op:
     op = OPS[document["op"]](**{name: value for name, value in document.items() if name != "op"})
-    for name, values in vars(op).items():
+    for name, values in op.parameters.items():
         _require(values.ndim == 1 + (name == "knots") and len(values) in (1, groups), f"{name} has the wrong shape")
     if isinstance(op, Affine):
         _require(not ((op.scale <= 0) | np.isinf(op.scale)).any(), "a scale is not a positive number")

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dnorm.model.ops import Groups, Op, at
-from dnorm.model.values import Floats, Ints
+from dnorm.model.values import Array, Floats, Ints
+
+CELLS = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,16 +30,14 @@ class Interp(Op):
         knots, first, last = self._table(groups)
         low, high = knots.take(first), knots.take(first + last)
         inside = x.clip(low, high)
-        index = self._search(inside, first, np.less_equal)
-        left = knots.take(index)
-        level = (inside - left) / (knots.take(index + 1, mode="clip") - left) + (index - first)
+        index, left, right = self._between(inside, first)
+        level = np.divide(inside - left, np.subtract(right, left, out=right), out=right)
+        level += index - first
         tied = np.flatnonzero(inside == left)
-        start = np.broadcast_to(first, x.shape)[tied]
-        level[tied] = (self._search(inside[tied], start, np.less) + 1 + index[tied]) / 2 - start
-        level /= last
-        level[inside == high] = 1.0
-        level[inside == low] = 0.0
-        out[...] = level
+        level[tied] = self._tie_levels.take(index[tied])
+        np.divide(level, last, out=out)
+        out[inside == high] = 1.0
+        out[inside == low] = 0.0
 
     def inverse(self, x: Floats, out: Floats, groups: Groups) -> None:
         knots, first, last = self._table(groups)
@@ -50,12 +51,53 @@ class Interp(Op):
         first = 0 if len(self.knots) == 1 else groups * self.knots.shape[1]
         return self.knots.ravel(), first, np.maximum(at(self.used, groups) - 1, 0).astype(np.int64)
 
-    def _search(self, x: Floats, first: Any, before: np.ufunc) -> Ints:
-        """The last knot that is `before` each value: one bisection for all values and groups, with no branch."""
+    @cached_property
+    def _tie_levels(self) -> Floats:
+        """For the last of some equal knots, the middle of their numbers."""
+        numbers = np.arange(self.knots.shape[1])
+        starts = np.where(np.diff(self.knots, prepend=np.nan) == 0, 0, numbers)
+        return np.ravel((np.maximum.accumulate(starts, axis=1) + numbers) / 2)
+
+    def _between(self, x: Floats, first: Any) -> tuple[Ints, Floats, Floats]:
+        """The last knot that is not above each value, as its place and its value, and the knot after it."""
+        knots = self.knots.ravel()
+        guessing = len(self.knots) == 1 and len(x) >= CELLS
+        index = self._guess(x) if guessing else self._search(x, first)
+        left, right = knots.take(index), knots.take(index + 1, mode="clip")
+        if guessing:
+            wrong = np.flatnonzero((x < left) | (x >= right))
+            index[wrong] = found = self._search(x[wrong], first)
+            left[wrong], right[wrong] = knots.take(found), knots.take(found + 1, mode="clip")
+        return index, left, right
+
+    def _search(self, x: Floats, first: Any) -> Ints:
+        """One bisection for all values and groups, with no branch."""
         knots, width = self.knots.ravel(), self.knots.shape[1]
+        if len(self.knots) == 1:
+            return np.asarray(knots.searchsorted(x, "right") - 1).clip(0)
         index = np.full(x.shape, first, np.int64)
         while width > 1:
             half = width // 2
-            index += before(knots[half:].take(index), x) * half
+            index += (knots[half:].take(index) <= x) * half
             width -= half
         return index
+
+    def _guess(self, x: Floats) -> Ints:
+        """The last knot in each value's cell or before it, which is right for most values."""
+        return self._last_knots.take(self._cells(x), mode="clip").astype(np.int64)
+
+    @cached_property
+    def _last_knots(self) -> Array:
+        return np.maximum(self._cells(self.knots[0]).searchsorted(np.arange(CELLS), "right") - 1, 0).astype(np.int16)
+
+    def _cells(self, x: Floats) -> Ints:
+        """Cells are narrow near the middle knot and wide in the tails, as the gaps between knots tend to be."""
+        knots = self.knots[0]
+        lower, middle, upper = knots[[len(knots) // 8, len(knots) // 2, -1 - len(knots) // 8]]
+        away: Floats = x - middle
+        size = np.abs(away)
+        size += (upper - lower) / 2 or knots[-1] - knots[0] or 1.0
+        away /= size
+        away += 1
+        away *= CELLS / 2
+        return away.astype(np.int64)

@@ -27,15 +27,20 @@ def at(parameter: Floats, groups: Groups) -> Any:
 class Op:
     bounded: ClassVar[bool] = False
     """Whether it can turn an infinite value into a finite one."""
+    __match_args__: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls) -> None:
         OPS[cls.__name__.lower()] = cls
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+        for name, value in self.parameters.items():
             parameter = np.array(value, np.float64, ndmin=1)
             parameter.flags.writeable = False
             object.__setattr__(self, name, parameter)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__match_args__}
 
     def forward(self, x: Floats, out: Floats, groups: Groups) -> None:
         """Unless an op says otherwise, it changes nothing."""

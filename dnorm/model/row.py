@@ -21,7 +21,7 @@ class RowTransform:
         fitted = transform.fitted
         alike: dict[object, list[str]] = {}
         for name, column in fitted.columns.items():
-            shape = tuple((type(op), *(p.shape for p in vars(op).values())) for op in column.ops)
+            shape = tuple((type(op), *(p.shape for p in op.parameters.values())) for op in column.ops)
             alike.setdefault(shape, []).append(name)
         self.names = list(fitted.columns)
         self.targets = list(transform.targets.values())
@@ -70,8 +70,8 @@ def _stack(ops: tuple[Op, ...], groups: int) -> Op:
     """One op whose groups are those of every column in turn."""
     return type(ops[0])(
         **{
-            name: np.concatenate([np.broadcast_to(vars(op)[name], (groups, *p.shape[1:])) for op in ops])
-            for name, p in vars(ops[0]).items()
+            name: np.concatenate([np.broadcast_to(op.parameters[name], (groups, *p.shape[1:])) for op in ops])
+            for name, p in ops[0].parameters.items()
         }
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from dnorm.errors import DataError
 from dnorm.model.apply import evaluate, invalid_value
 from dnorm.model.fitted import FittedColumn, FittedStep
 from dnorm.model.ops import Op, Snap, push
-from dnorm.model.values import Array, Ints, no_spread
+from dnorm.model.values import Array, no_spread
 from dnorm.recipe.plan import INPUT, ChainPlan, Job
 from dnorm.recipe.step import Extremes, Need, Step
 from dnorm.stats.moments import Moments
@@ -88,6 +89,8 @@ def _solve_later(step: Step, answers: list[Any], before: tuple[Op, ...], seen: M
 
 def _answer(name: str, need: Need, job: Job, found: Any, between: tuple[Op, ...]) -> Any:
     if isinstance(need, Extremes):
+        if not between:
+            return found.min, found.max
         ends = tuple(push(between, end, np.arange(len(end))) for end in (found.min, found.max))
         if np.isinf(ends).any():
             raise DataError(f"Column {name!r} overflows float64 part of the way through its chain. Clip it first.")
@@ -99,17 +102,18 @@ def _answer(name: str, need: Need, job: Job, found: Any, between: tuple[Op, ...]
 
 def _check_domain(name: str, ops: tuple[Op, ...], seen: Moments) -> None:
     """Ops keep order, so if any value is outside a domain then an extreme is."""
-    for end in (seen.min, seen.max):
-        invalid = evaluate(ops, end, np.arange(len(end)), np.empty_like(end)).invalid
+    if ops:
+        ends, groups = np.concatenate([seen.min, seen.max]), np.arange(2 * len(seen.min)) % len(seen.min)
+        invalid = evaluate(ops, ends, groups, np.empty_like(ends)).invalid
         if invalid is not None:
-            raise invalid_value(name, end[invalid][0])
+            raise invalid_value(name, ends[invalid][0])
 
 
 def _stats(results: Mapping[Job, Any]) -> dict[str, Array]:
     if INPUT not in results:
         return {}
     seen: Moments = results[INPUT]
-    valid: Ints = np.min([found.rows for found in results.values() if hasattr(found, "rows")], axis=0)
+    valid = reduce(np.minimum, [found.rows for found in results.values() if hasattr(found, "rows")])
     stats = {"count": seen.rows, "infinite": seen.infinite, "invalid": seen.infinite + seen.rows - valid}
     stats |= {name: getattr(seen, name) for name in ("min", "max", "mean", "residual", "sd")}
     for (after, statistic), found in results.items():

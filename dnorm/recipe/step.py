@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -40,6 +41,10 @@ class Step:
         return ()
 
     def __repr__(self) -> str:
+        return self.text
+
+    @cached_property
+    def text(self) -> str:
         """As a recipe spells it."""
         changed = [f"{f.name}={vars(self)[f.name]!r}" for f in fields(self) if vars(self)[f.name] != f.default]
         return type(self).__name__ + (f"({', '.join(changed)})" if changed else "")

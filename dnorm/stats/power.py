@@ -15,14 +15,13 @@ import numpy as np
 from dnorm.model.ops import Affine, Log, Op, Power, Symlog, push
 from dnorm.model.values import Floats, no_spread
 from dnorm.stats.moments import Moments, Spread
-from dnorm.stats.ranks import FIRST_CAP
 from dnorm.stats.summary import Ask, Budget, Rounds, Segments
 from dnorm.stats.tally import Count, Tally
 
 OVERFLOW = 330.0
 """The greatest exponent: its result can still be squared."""
-COLLAPSE = 18.0
-"""The least exponent, negated: results keep half of their digits across the column's range."""
+COLLAPSE, NARROW_COLLAPSE = 18.0, 7.0
+"""The least exponent, negated: float64 or float32 results keep half of their digits across the column's range."""
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -52,10 +51,9 @@ class Lambda:
 
     def rounds(self, view: tuple[Op, ...], budget: Budget) -> Rounds[Estimate]:
         view = (*view, self.logarithm)
-        logs, tally = yield [Ask(view, Spread()), Ask(view, Count(budget.room, 128, FIRST_CAP))]
+        logs, tally = yield [Ask(view, Spread()), Ask(view, Count(budget.room, 128, budget.first_cap))]
         likelihood = _Likelihood(logs, self.signed)
-        plain = likelihood.plain_bounds()
-        low, high = likelihood.bounds(*plain)
+        low, high = likelihood.bounds(*likelihood.plain_bounds(COLLAPSE))
         lmbda = likelihood.optimum(tally, low, high)
         step = np.divide(1e-4, logs.sd, out=np.ones_like(low), where=logs.sd > 1e-300)
         unsure = tally.shift > 0
@@ -69,6 +67,7 @@ class Lambda:
                 moved = (lmbda + move * step).clip(low, high)
                 lmbda, unsure = moved, abs(moved - lmbda) > 4 * step
         lmbda = np.where(no_spread(logs.min, logs.max), 1.0, lmbda)
+        plain = likelihood.plain_bounds(NARROW_COLLAPSE if budget.narrow else COLLAPSE)
         centred = ((lmbda < plain[0]) | (lmbda > plain[1])) & likelihood.can_centre
         return Estimate(logs.rows, np.where(logs.rows == 0, np.nan, lmbda), np.where(centred, logs.mean, 0.0))
 
@@ -99,12 +98,12 @@ class _Likelihood:
         reach = np.divide(OVERFLOW, self.logs.max - self.logs.min, out=np.zeros_like(low), where=self.can_centre)
         return np.where(self.can_centre, -reach, low), np.where(self.can_centre, reach, high)
 
-    def plain_bounds(self) -> tuple[Floats, Floats]:
+    def plain_bounds(self, limit: float) -> tuple[Floats, Floats]:
         """Where the plain formula's results neither overflow nor collapse into one value."""
         least, greatest, mean = self.logs.min, self.logs.max, self.logs.mean
         with np.errstate(all="ignore"):
             reach = OVERFLOW / np.maximum(greatest - least, np.maximum(abs(least), abs(greatest)))
-            collapse = (COLLAPSE + np.log(greatest - least)).clip(0, COLLAPSE) / -mean
+            collapse = (limit + np.log(greatest - least)).clip(0, limit) / -mean
             high = np.where(mean < 0, np.minimum(reach, collapse), reach)
             low = np.where(mean > 0, np.maximum(-reach, collapse), -reach)
             low = np.where(self.bend, np.maximum(-reach, np.minimum(1, 2 + OVERFLOW / least)), low)

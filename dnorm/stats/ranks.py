@@ -14,8 +14,6 @@ from dnorm.stats.sketch import Approximate, Sketch
 from dnorm.stats.summary import Ask, Budget, Rounds, input_changed, starts_of
 from dnorm.stats.tally import Brackets, Count, Tally
 
-FIRST_CAP = 1 << 14
-"""Buckets of a group in the first scan: its table must stay in cache."""
 LEAST_SPLIT = 16
 """Each later scan splits a bracket at least this many ways, which bounds the number of scans."""
 
@@ -32,6 +30,8 @@ class Neighbours(NamedTuple):
     fraction: Floats
 
     def through(self, ops: Sequence[Op]) -> Neighbours:
+        if not ops:
+            return self
         groups = np.arange(len(self.rows)).repeat(self.below.shape[1])
         below, above = (push(ops, side.ravel(), groups).reshape(side.shape) for side in (self.below, self.above))
         return self._replace(below=below, above=above)
@@ -75,7 +75,9 @@ class Quantiles:
 
     def rounds(self, view: tuple[Op, ...], budget: Budget) -> Rounds[Neighbours]:
         probe = (
-            Approximate(budget.rank_error) if budget.rank_error else Count(budget.room // 2, 4 * LEAST_SPLIT, FIRST_CAP)
+            Approximate(budget.rank_error)
+            if budget.rank_error
+            else Count(budget.room // 2, 4 * LEAST_SPLIT, budget.first_cap)
         )
         (summary,) = yield [Ask(view, probe)]
         rows = _totals(summary)

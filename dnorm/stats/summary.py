@@ -77,6 +77,15 @@ class Budget:
     room: int
     """How many entries one statistic's summary may hold, over all groups."""
     rank_error: float | None = None
+    rows: int | None = None
+    """The input's, if they are known beforehand."""
+    narrow: bool = False
+    """Whether the column's results will be float32."""
+
+    @property
+    def first_cap(self) -> int:
+        """Buckets of a group in a first scan: its table must stay in cache, and need not outnumber the rows."""
+        return min(1 << 14, self.rows or 1 << 14)
 
 
 class Statistic(Protocol):

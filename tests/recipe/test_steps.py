@@ -107,3 +107,26 @@ def test_row_norm_follows_the_chains_and_has_no_inverse():
     assert_allclose(model.transform(x), np.column_stack([normalize(stats.zscore(x[:, :2])), x[:, 2]]), rtol=1e-11)
     with pytest.raises(dnorm.ModelError, match="no inverse"):
         model.inverse_transform(x)
+
+
+@pytest.mark.parametrize("method", ["boxcox", "yeojohnson"])
+@pytest.mark.parametrize("given", [{"source": "f4"}, {"source": "f8", "dtype": "float32"}])
+def test_a_power_step_keeps_values_apart_in_float32(method, given):
+    x = (100 + 20 * np.random.default_rng(0).lognormal(0, 1, 5000)).astype(given["source"])
+    model = dnorm.fit(x, method, dtype=given.get("dtype"))
+    y = model.transform(x)
+    assert y.dtype == np.float32 and len(np.unique(y)) > 4950
+    np.testing.assert_allclose(model.inverse_transform(y), x, rtol=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["heavy", "ties", "narrow", "constant"])
+def test_quantile_gives_long_and_short_batches_the_same_bits(kind):
+    rng = np.random.default_rng(0)
+    x = {
+        "heavy": rng.standard_t(1, 40_000),
+        "ties": rng.poisson(2, 40_000) * (rng.random(40_000) > 0.7) * 1.0,
+        "narrow": 1e9 + rng.random(40_000),
+        "constant": np.full(40_000, 3.0),
+    }[kind]
+    model, new = dnorm.fit(x, "quantile"), np.append(x, [np.nan, x.min() - 1, x.max() + 1])
+    assert_array_equal(model.transform(new), np.concatenate([model.transform(part) for part in np.array_split(new, 9)]))

@@ -40,7 +40,7 @@ class NumpyArray(Table):
             raise RecipeError("An array has no column names, so it cannot take a suffix. Use a DataFrame.")
         super().check(transform)
 
-    def outputs(self, dtypes: Mapping[str, np.dtype[Any]]) -> Mapping[str, Array]:
+    def outputs(self, transform: Transform, dtypes: Mapping[str, np.dtype[Any]]) -> Mapping[str, Array]:
         out = np.empty(self.table.shape, next(iter(dtypes.values())), "F")
         return {name: out[:, int(name)] for name in dtypes}
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from functools import cached_property
+from itertools import count, groupby
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,8 @@ from dnorm.model.values import Array, to_floats
 from dnorm.recipe.select import Field
 
 MASKED = pd.arrays.IntegerArray | pd.arrays.FloatingArray
+OBJECT = np.dtype(object)
+SHORT = 1 << 14
 
 
 class PandasFrame(Table):
@@ -29,23 +33,35 @@ class PandasFrame(Table):
             self.frame = data.to_frame(name or (0 if data.name is None else data.name))
         else:
             self.frame = data
-        self.place = {str(label): number for number, label in enumerate(self.frame.columns)}
-        self.fields = [
-            self._field(number, str(label), dtype) for number, (label, dtype) in enumerate(self.frame.dtypes.items())
-        ]
+        self.names, self.dtypes = [*map(str, self.frame.columns.tolist())], self.frame.dtypes.tolist()
+        self.place = {name: number for number, name in enumerate(self.names)}
+        self.fields = [self._field(number, name) for number, name in enumerate(self.names)]
 
-    def _field(self, number: int, name: str, dtype: Any) -> Field:
-        if isinstance(dtype, pd.ArrowDtype):
+    def _field(self, number: int, name: str) -> Field:
+        if isinstance(dtype := self.dtypes[number], pd.ArrowDtype):
             return arrow_field(name, dtype.pyarrow_dtype)
-        held = pd.api.types.infer_dtype(self.frame.iloc[:, number]) if dtype == np.dtype(object) else None
+        held = pd.api.types.infer_dtype(self.frame.iloc[:, number]) if dtype == OBJECT else None
         if held in ("decimal", "empty"):  # a Dask frame's schema is empty, so only a recipe that names it can know
             return Field(name, "decimal", "real", None if held == "decimal" else "object")
         return field_of(name, dtype)
 
+    @cached_property
+    def _short_columns(self) -> dict[int, Array]:
+        """By place. In a short frame, copying all the plain numbers costs less than a series for each column."""
+        found: dict[int, Array] = {}
+        for dtype in {*self.dtypes} if self.rows <= SHORT else ():
+            if isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+                places = [
+                    number for number, own in enumerate(self.dtypes) if isinstance(own, np.dtype) and own == dtype
+                ]
+                alike = self.frame if len(places) == len(self.dtypes) else self.frame.take(places, axis=1)
+                found |= zip(places, alike.to_numpy().T, strict=True)
+        return found
+
     def _column(self, name: str) -> Any:
         """Its array, with the Python decimals of an object column in Arrow's form."""
         column = self.frame.iloc[:, self.place[name]]
-        if column.dtype != np.dtype(object):
+        if column.dtype != OBJECT:
             return column.array
         if not all(isinstance(value, Decimal) and value.is_finite() for value in column.dropna()):
             raise DataError(f"Column {name!r} holds objects other than finite decimals. Convert it to float.")
@@ -55,7 +71,9 @@ class PandasFrame(Table):
             return column.where(column.notna(), np.nan).astype(float).array
 
     def numbers(self, name: str) -> Numbers:
-        column = self._column(name)
+        column: Any = self._short_columns.get(self.place[name])
+        if column is None:
+            column = self._column(name)
         if isinstance(column.dtype, pd.ArrowDtype):
             return arrow_numbers(pa.array(column))
         if isinstance(column, MASKED):
@@ -74,39 +92,66 @@ class PandasFrame(Table):
         return Factor(codes, values.tolist())
 
     def apply(self, transform: Transform) -> Any:
-        return Table.apply(PandasFrame(self.data, series_name(self.data, transform)), transform)
+        name = series_name(self.data, transform)
+        return Table.apply(PandasFrame(self.data, name) if name else self, transform)
+
+    def _slots(self, transform: Transform, columns: Iterable[str]) -> dict[int, str]:
+        """The model's columns by their place in the output, in order."""
+        added = count(len(self.names))
+        places = {column: self.place.get(transform.targets[column]) for column in columns}
+        return dict(sorted((next(added) if place is None else place, column) for column, place in places.items()))
+
+    def _source_dtype(self, transform: Transform, column: str) -> Any:
+        return self.dtypes[self.place[transform.sources[column]]]
+
+    def outputs(self, transform: Transform, dtypes: Mapping[str, np.dtype[Any]]) -> Mapping[str, Array]:
+        """Neighbours of one plain dtype are rows of one array, which pandas takes as a block."""
+
+        def block_of(entry: tuple[int, tuple[int, str]]) -> object:
+            number, (slot, column) = entry
+            plain = isinstance(self._source_dtype(transform, column), np.dtype)
+            return (slot - number, dtypes[column]) if plain else column
+
+        out: dict[str, Array] = {}
+        for _, run in groupby(enumerate(self._slots(transform, dtypes).items()), block_of):
+            columns = [column for _, (_, column) in run]
+            out |= zip(columns, np.empty((len(columns), self.rows), dtypes[columns[0]]), strict=True)
+        return {column: out[column] for column in dtypes}
 
     def rebuilt(self, transform: Transform, results: Mapping[str, Array]) -> Any:
-        arrays: list[Any] = [column for _, column in self.frame.items()]
-        added = []
-        for column, values in results.items():
-            source, target = (
-                self.frame.iloc[:, self.place[transform.sources[column]]],
-                transform.targets[column],
+        if isinstance(self.data, pd.Series):
+            ((column, values),) = results.items()
+            name = transform.targets[column] if transform.fitted.options.suffix else self.data.name
+            return pd.Series(self._like(transform, column, values), self.data.index.view(), name=name, copy=False)
+        slots, index, pieces = self._slots(transform, results), self.frame.index, []
+        added = [transform.targets[column] for slot, column in slots.items() if slot >= len(self.names)]
+        every = range(len(self.names) + len(added))
+        for kept, run in groupby(every, lambda slot: slot not in slots or id(results[slots[slot]].base)):
+            first, *rest = run
+            if kept is True:
+                pieces.append(self.frame.iloc[:, first : first + 1 + len(rest)])
+                continue
+            values = self._like(transform, slots[first], results[slots[first]])
+            pieces.append(
+                pd.DataFrame(
+                    np.transpose(values.base) if isinstance(values, np.ndarray) else {0: values}, index, copy=False
+                )
             )
-            if isinstance(source.dtype, pd.ArrowDtype):
-                values = pd.arrays.ArrowExtensionArray(like(pa.array(source.array), values))
-            elif isinstance(source.array, MASKED):
-                values = pd.arrays.FloatingArray(values, np.isnan(values))
-            if isinstance(self.data, pd.Series):
-                name = target if transform.fitted.options.suffix else self.data.name
-                return pd.Series(values, self.data.index.view(), name=name, copy=False)
-            if target in self.place:
-                arrays[self.place[target]] = values
-            else:
-                arrays.append(values)
-                added.append(target)
-        # The frame's own series share its index object, so nothing is aligned or copied.
-        index = self.frame.index
-        series = [a if isinstance(a, pd.Series) else pd.Series(a, index, copy=False) for a in arrays]
-        out = pd.DataFrame(dict(enumerate(series)), index, copy=False)
-        out.columns = (
-            self.frame.columns.append(pd.Index(added, name=self.frame.columns.name))
-            if added
-            else self.frame.columns.view()
-        )
+        # The pieces share one index, so nothing is aligned.
+        out = pieces[0] if len(pieces) == 1 else pd.concat(pieces or [self.frame], axis=1, ignore_index=True)
+        labels = self.frame.columns
+        out.columns = labels.append(pd.Index(added, name=labels.name)) if added else labels.view()
         out.index, out.attrs = index.view(), self.frame.attrs  # a view, so that renaming it leaves the caller's alone
         return out
+
+    def _like(self, transform: Transform, column: str, values: Array) -> Any:
+        """In the nullable or Arrow kind of array that the source has."""
+        if isinstance(dtype := self._source_dtype(transform, column), np.dtype):
+            return values
+        if isinstance(dtype, pd.ArrowDtype):
+            return pd.arrays.ArrowExtensionArray(like(pa.array(self._column(transform.sources[column])), values))
+        masked = issubclass(dtype.construct_array_type(), MASKED)
+        return pd.arrays.FloatingArray(values, np.isnan(values)) if masked else values
 
 
 def series_name(data: Any, transform: Transform) -> str | None:

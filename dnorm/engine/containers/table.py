@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +30,9 @@ class Numbers(NamedTuple):
 
 class Table(ABC):
     rows: int
-    fields: Sequence[Field]
     batch_rows = BLOCK
+
+    fields: Sequence[Field]
 
     @abstractmethod
     def numbers(self, name: str) -> Numbers: ...
@@ -42,7 +44,7 @@ class Table(ABC):
     def rebuilt(self, transform: Transform, results: Mapping[str, Array]) -> Any:
         """The caller's kind of data, with the results for each of the model's columns in place."""
 
-    def outputs(self, dtypes: Mapping[str, np.dtype[Any]]) -> Mapping[str, Array]:
+    def outputs(self, transform: Transform, dtypes: Mapping[str, np.dtype[Any]]) -> Mapping[str, Array]:
         return {name: np.empty(self.rows, dtype) for name, dtype in dtypes.items()}
 
     def batches(self, rows: range, columns: Sequence[str], by: Sequence[str]) -> Iterator[Batch]:
@@ -80,7 +82,7 @@ class Table(ABC):
         present = {field.name for field in self.fields}
         sources = {source: self.numbers(source) for source in transform.sources.values() if source in present}
         own = {c: transform.dtype(sources[name].dtype) for c, name in transform.sources.items() if name in sources}
-        out = self.outputs(dtypes or own)
+        out = self.outputs(transform, dtypes or own)
 
         def fill(rows: range, _: None) -> None:
             for block in self._blocks(rows, len(out) if transform.fitted.options.row_norm else 1):
@@ -105,4 +107,8 @@ class Table(ABC):
 
 
 def field_of(name: str, dtype: Any) -> Field:
-    return Field(name, str(dtype), "integer" if dtype.kind in "iu" else "real" if dtype.kind == "f" else None)
+    text = _spelled(dtype) if isinstance(dtype, np.dtype) else str(dtype)
+    return Field(name, text, "integer" if dtype.kind in "iu" else "real" if dtype.kind == "f" else None)
+
+
+_spelled = lru_cache(str)  # NumPy takes longer to name a dtype than to scale a short column
