@@ -30,7 +30,7 @@ def fit(
     Table, or a path, glob or URL. `recipe` is a chain such as "log1p | zscore" for the default columns,
     a mapping from column name or glob to chain, or the path of a TOML recipe file.
     """
-    chains, settings = read_recipe(recipe, options, storage_options)
+    chains, settings, csv = read_recipe(recipe, options, csv, storage_options)
     limit = parse_size(memory_limit)
     with open_source(data, storage_options, csv, by=settings.by, to_fit=True) as source:
         return Model(fit_source(source, Plan.of(source.fields, chains, settings), limit).fitted)
@@ -45,6 +45,6 @@ def explain(
     **options: Unpack[FitOptions],
 ) -> Plan:
     """The columns, steps and scans that `fit` would take. Reads only the schema, which for CSV means parsing it."""
-    chains, settings = read_recipe(recipe, options, storage_options)
+    chains, settings, csv = read_recipe(recipe, options, csv, storage_options)
     with open_source(data, storage_options, csv, by=settings.by) as source:
         return Plan.of(source.fields, chains, settings)

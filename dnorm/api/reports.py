@@ -40,7 +40,7 @@ def profile(
         check_recipe(recipe, overwrite, source)
     with open_source(data, storage_options, csv) as table:
         label, notes = str(source or type(data).__name__), getattr(table, "notes", [])
-        found = profile_of(table, label, _names(columns), _names(exclude), notes)
+        found = profile_of(table, label, _names(columns), _names(exclude), notes, csv or CsvOptions())
     if page:
         write_report(page, found)
     if recipe:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from dnorm.api.arguments import FitOptions, StorageOptions, parse_size, read_recipe
 from dnorm.api.model import Model
@@ -95,7 +95,7 @@ def run(
     Given a `Model`, it applies that. `destination_options` stand in for `storage_options` where it writes.
     `report` names an HTML page to write, with each column before and after.
     """
-    work: Any
+    work: job.ToFit | Transform
     if isinstance(recipe, Model):
         if options:
             raise RecipeError(f"A model keeps the options of its fit, so {some_of(options)} cannot be given with one.")
@@ -103,7 +103,8 @@ def run(
     elif inverse:
         raise RecipeError("inverse undoes a fitted model, so give a model and not a recipe.")
     else:
-        work = read_recipe(recipe, options, storage_options)
+        chains, settings, csv = read_recipe(recipe, options, csv, storage_options)
+        work = job.ToFit(chains, settings)
     writing = storage_options if destination_options is None else destination_options
     planned = job.Job(
         source=Location.of(source, storage_options),

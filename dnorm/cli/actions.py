@@ -18,29 +18,31 @@ from dnorm.cli.recipe import recipe_of
 from dnorm.cli.summaries import print_dry_run, print_fit, print_model, print_run
 from dnorm.errors import OutputError
 from dnorm.files import job
+from dnorm.files.csv.options import CsvOptions
 from dnorm.files.listing import list_files
 from dnorm.files.store import Location
 from dnorm.model.apply import Transform
 from dnorm.model.describe import counted
-from dnorm.model.options import Options
-from dnorm.recipe.parse import Recipe
 from dnorm.recipe.plan import Plan
 
 
 def run(
     source: str, destination: str, model: str | None, recipe: RecipeFlags, output: OutputFlags, flags: ScanFlags
 ) -> None:
-    _write(source, destination, recipe_of(recipe, flags.common.storage), model, output, flags)
+    chains, options, csv = recipe_of(recipe, flags.csv.options, flags.common.storage)
+    _write(source, destination, job.ToFit(chains, options), csv, model, output, flags)
 
 
 def apply(model: str, source: str, destination: str, inverse: bool, output: OutputFlags, flags: ScanFlags) -> None:
-    _write(source, destination, Transform(load(model, flags.common.storage).fitted, inverse), None, output, flags)
+    transform = Transform(load(model, flags.common.storage).fitted, inverse)
+    _write(source, destination, transform, flags.csv.options, None, output, flags)
 
 
 def _write(
     source: str,
     destination: str,
-    work: tuple[Recipe, Options] | Transform,
+    work: job.ToFit | Transform,
+    csv: CsvOptions,
     model: str | None,
     output: OutputFlags,
     flags: ScanFlags,
@@ -54,7 +56,7 @@ def _write(
         overwrite=output.write.overwrite,
         format=output.format,
         compression=output.compression,
-        csv=flags.csv.options,
+        csv=csv,
         memory_limit=parse_size(flags.cluster.memory_limit),
     )
     page = side_file(flags.report, writing)
@@ -72,7 +74,7 @@ def _write(
 
 def fit(source: str, path: str, recipe: RecipeFlags, write: WriteFlags, flags: ScanFlags) -> None:
     storage, limit = flags.common.storage, parse_size(flags.cluster.memory_limit)
-    chains, options = recipe_of(recipe, storage)
+    chains, options, csv = recipe_of(recipe, flags.csv.options, storage)
     place, page = Location.of(path, storage), side_file(flags.report, storage)
     if place.exists():
         job.check_side_file(place, list_files(Location.of(source, storage)), write.overwrite)
@@ -83,7 +85,7 @@ def fit(source: str, path: str, recipe: RecipeFlags, write: WriteFlags, flags: S
     dataset: Any
     with (
         session(flags),
-        open_source(source, storage, flags.csv.options, by=options.by, to_fit=not write.dry_run) as dataset,
+        open_source(source, storage, csv, by=options.by, to_fit=not write.dry_run) as dataset,
     ):
         plan = Plan.of(dataset.fields, chains, options)
         if write.dry_run:

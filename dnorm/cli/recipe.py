@@ -8,6 +8,7 @@ from dataclasses import fields
 from dnorm.api.arguments import StorageOptions, read_recipe_file
 from dnorm.cli.flags import RecipeFlags
 from dnorm.errors import RecipeError
+from dnorm.files.csv.options import CsvOptions
 from dnorm.model.options import Options
 from dnorm.recipe.parse import Recipe, parse_chain
 
@@ -20,8 +21,8 @@ ASSIGNMENT = re.compile(
 )
 
 
-def recipe_of(flags: RecipeFlags, storage_options: StorageOptions) -> tuple[Recipe, Options]:
-    recipe, options = read_recipe_file(flags.recipe, storage_options) if flags.recipe else (Recipe(), {})
+def recipe_of(flags: RecipeFlags, csv: CsvOptions, storage: StorageOptions) -> tuple[Recipe, Options, CsvOptions]:
+    recipe, options, csv = read_recipe_file(flags.recipe, csv, storage) if flags.recipe else (Recipe(), {}, csv)
     columns = {}
     for text in flags.column or ():
         if not (found := ASSIGNMENT.fullmatch(text) or re.fullmatch("(.+?)=(.*)", text)):
@@ -38,4 +39,4 @@ def recipe_of(flags: RecipeFlags, storage_options: StorageOptions) -> tuple[Reci
     for option in fields(Options):
         if (value := getattr(flags, option.name)) is not None:
             options[option.name] = value
-    return Recipe(default, {**recipe.columns, **columns}), Options(**options)
+    return Recipe(default, {**recipe.columns, **columns}), Options(**options), csv

@@ -1,4 +1,4 @@
-"""Whether a cluster can do the work: it answers, has workers, and runs this version of dnorm everywhere."""
+"""Whether a cluster can do the work: it answers, has workers and memory, and runs this version of dnorm."""
 
 from __future__ import annotations
 
@@ -9,10 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import dask.config
-from dask.utils import parse_timedelta
-
 from dnorm import __version__
+from dnorm.engine.tasks import _local, current_client
 from dnorm.errors import StorageError
 
 _checked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
@@ -32,9 +30,12 @@ def await_workers(client: Any) -> None:
 
 def has_workers(client: Any, since: float) -> bool:
     """Whether any worker takes tasks. It is an error if none has since that time, and that is too long ago."""
+    import dask.config
+    from dask.utils import parse_timedelta
+
     with reaching(client):
         client.nthreads()  # fails if the scheduler has gone, which the next call keeps quiet about
-        workers = (client.scheduler_info(n_workers=-1) or {}).get("workers", {})
+        workers = _workers(client)
         if client not in _checked or not workers.keys() <= _checked[client]:
             _checked[client] = _check_versions(client)
     if any(worker["status"] == "running" for worker in workers.values()):
@@ -50,6 +51,19 @@ def has_workers(client: Any, since: float) -> bool:
         f"The cluster at {client.scheduler.address} has had no workers for {patience:g} s. Start some, "
         "or wait longer by setting DASK_DNORM__WORKER_TIMEOUT, such as to 30m."
     )
+
+
+def least_worker_memory() -> int | None:
+    """The least memory limit among the current client's workers. None if tasks run here, or none has a limit."""
+    if _local.get() or not (client := current_client()):
+        return None
+    await_workers(client)
+    with reaching(client):
+        return min(filter(None, (worker["memory_limit"] for worker in _workers(client).values())), default=None)
+
+
+def _workers(client: Any) -> dict[str, Any]:
+    return dict((client.scheduler_info(n_workers=-1) or {}).get("workers", {}))
 
 
 @contextmanager

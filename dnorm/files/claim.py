@@ -64,7 +64,7 @@ class Claim:
             self._end()
             with suppress(StorageError):
                 if self._owner(self.place).get("run") == self.run:
-                    self.place.write(b'{"released": true}')
+                    self.place.write(b'{"released": true}', flush=False)
 
     def _end(self) -> None:
         self._stop.set()
@@ -76,7 +76,7 @@ class Claim:
         while not self._stop.wait(HEARTBEAT):
             with suppress(StorageError):
                 if self._owner(self.place).get("run") == self.run:
-                    self.place.write(self._beat())
+                    self.place.write(self._beat(), flush=False)  # a busy disk must not stop the heart
 
     def _beat(self) -> bytes:
         return json.dumps(self.owner | {"beat": time.time()}).encode()

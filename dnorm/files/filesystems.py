@@ -1,4 +1,4 @@
-"""What differs between fsspec's filesystems: how one is opened from a URL, and how it copies a file."""
+"""What differs between fsspec's filesystems: how one is opened from a URL, and how it names, uploads and copies."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import base64
 import posixpath
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -18,6 +18,12 @@ from dnorm.files.failures import PASSWORD, SIGNATURE, failure, scrubbed
 
 CONNECTIONS = 32
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
+BLOCK = 16 << 20
+"""An upload holds one block in memory."""
+MOST_BLOCKS = 9000
+"""S3 allows an object 10,000, and Azure 50,000. The rest is for a file that is larger than expected."""
+S3_COPY_BLOCK = 50 << 20
+"""s3fs' own, whatever the size of the object."""
 
 
 def connect(url: str, given: Mapping[str, Any]) -> tuple[Any, str]:
@@ -31,6 +37,7 @@ def connect(url: str, given: Mapping[str, Any]) -> tuple[Any, str]:
         options["config_kwargs"] = {"max_pool_connections": CONNECTIONS, **options.get("config_kwargs", {})}
     if protocol in EXTRAS:
         _refuse_secrets(url, protocol)
+        check_names(protocol, [url])
     password = PASSWORD.search(url)
     try:
         if protocol in ("http", "https"):
@@ -48,6 +55,17 @@ def connect(url: str, given: Mapping[str, Any]) -> tuple[Any, str]:
         # Some stores fold these away and others do not, so it cannot be told what the path overlaps.
         raise RecipeError(f"{protocol}://{path} has an empty, '.' or '..' part. Is a variable unset?")
     return fs, path.rstrip("/")
+
+
+def check_names(protocols: str | Iterable[str], names: Iterable[str]) -> None:
+    """adlfs parses every path as a URL and drops the fragment, so it would read, write or remove another blob."""
+    if _cloud(protocols) == "azure":
+        for name in (name for name in names if "#" in name):
+            raise RecipeError(f"{name!r} holds '#', where Azure's client cuts a name short. Rename it.")
+
+
+def _cloud(protocols: str | Iterable[str]) -> str | None:
+    return next(filter(None, map(EXTRAS.get, [protocols] if isinstance(protocols, str) else protocols)), None)
 
 
 def _refuse_secrets(url: str, protocol: str) -> None:
@@ -68,10 +86,20 @@ def _without_secrets(url: str, options: dict[str, Any]) -> tuple[str, dict[str, 
     return parts._replace(netloc=host, query="").geturl(), options
 
 
-def copy(fs: Any, source: str, target: str) -> None:
+def upload(fs: Any, path: str, expected_size: int) -> Any:
+    """A file to write to. Google's uploads have no limit on their blocks, and gcsfs' own are small."""
+    option = {"s3": "default_block_size", "azure": "blocksize"}.get(_cloud(fs.protocol) or "")
+    if not option:
+        return fs.open(path, "wb")
+    return fs.open(path, "wb", block_size=max(fs.storage_options.get(option) or BLOCK, expected_size // MOST_BLOCKS))
+
+
+def copy(fs: Any, source: str, target: str, size: int = 0) -> None:
     """Within the store where it can, and complete on return. s3fs and gcsfs copy a large object in steps."""
+    block = size // MOST_BLOCKS
+    options = {"block": block} if block > S3_COPY_BLOCK and _cloud(fs.protocol) == "s3" else {}
     try:
-        fs.cp_file(source, target)
+        fs.cp_file(source, target, **options)
     except NotImplementedError:
         with fs.open(source, "rb") as old, fs.open(target, "wb") as new:
             shutil.copyfileobj(old, new, 4 << 20)

@@ -34,10 +34,16 @@ from dnorm.recipe.select import check_fields
 
 
 @dataclass(frozen=True)
+class ToFit:
+    recipe: Recipe
+    options: Options
+
+
+@dataclass(frozen=True)
 class Job:
     source: Location
     destination: Location
-    work: tuple[Recipe, Options] | Transform
+    work: ToFit | Transform
     """A recipe to fit first, or a model to apply."""
     model: Location | None = None
     """Where to save the fit, if not beside the destination."""
@@ -95,7 +101,7 @@ def run(job: Job) -> Outcome:
                 outcome.notes = _save(outcome.model, saved or codec.dumps(transform.fitted), job.overwrite, stage)
             if not published:
                 destination.publish(commit, stage.place)
-    size = sum(size for _, size in commit.files.values())
+    size = sum(commit.sizes.values())
     return replace(
         outcome, fitted=transform.fitted, receipt=Receipt(**commit.receipt), bytes_written=size, seconds=seconds
     )
@@ -116,6 +122,8 @@ def _save(place: Location, model: bytes, overwrite: bool, stage: Stage) -> list[
     if not overwrite and (old := place.recall()) and old not in (model, *stage.abandoned):
         aside = place.parent / f"{place.name.removesuffix('.json')}.{hashlib.sha256(old).hexdigest()[:8]}.json"
         aside.write(old)
+        aside.flush()
+        aside.parent.flush()
         notes.append(f"The model that was at {place} is now at {aside}.")
     place.write(model, alone=True)
     return notes
@@ -143,17 +151,19 @@ def _prepare(
     if job.model and not (stage and earlier and job.model.recall() == _saved(job, stage)):
         check_side_file(job.model, listing, job.overwrite)
     work = job.work
-    remembered, options = (work.fitted.reading, work.fitted.options) if isinstance(work, Transform) else ({}, work[1])
+    remembered, options = ({}, work.options) if isinstance(work, ToFit) else (work.fitted.reading, work.fitted.options)
     dataset = Dataset.open(listing, job.csv, remembered, stage.place if stage else None, options.by)
     pieces = plan_outputs(dataset, destination.single, job.format, job.compression)
     names = {piece.name for piece in pieces}
+    destination.place.check_names(names)
     if job.overwrite:
         _check_free(job, destination, names, earlier)
-    if isinstance(job.work, Transform):
-        job.work.check([column.name for column in dataset.fields])
-        check_fields(dataset.fields, [*job.work.sources.values()], job.work.fitted.options.by)
+    if isinstance(work, Transform):
+        work.check([column.name for column in dataset.fields])
+        check_fields(dataset.fields, [*work.sources.values()], options.by)
         return Outcome(dataset, len(names), None, job.model), pieces
-    return Outcome(dataset, len(names), Plan.of(dataset.fields, *job.work), job.model or destination.model), pieces
+    plan = Plan.of(dataset.fields, work.recipe, options)
+    return Outcome(dataset, len(names), plan, job.model or destination.model), pieces
 
 
 def _check_free(job: Job, destination: Destination, names: Collection[str], earlier: Commit | None) -> Held:

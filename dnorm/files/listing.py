@@ -72,6 +72,7 @@ def _listed(source: Location) -> Listing:
     notes: list[str] = []
     if source.path not in entries:
         files = _data_files(source, root, files, notes)
+    source.check_names(file.location.path for file in files)
     formats = {format_of(file.relative): file for file in files}
     if bare := formats.pop(None, None):
         formats[_sniff(bare)] = bare

@@ -35,6 +35,10 @@ class Commit:
     """What the destination held then, which may be replaced."""
     receipt: dict[str, Any]
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: size for name, (_, size) in self.files.items()}
+
     def is_staged(self, found: Mapping[str, int]) -> bool:
         return all(size in (found.get(part), found.get(f"new/{name}")) for name, (part, size) in self.files.items())
 
@@ -61,6 +65,11 @@ class Destination:
         return self.place.parent / f".{self.place.name}.dnorm"
 
     @property
+    def aside(self) -> Location:
+        """Where the old folder is between the two renames. Not in the stage, which a user may delete."""
+        return self.place.parent / f".{self.place.name}.dnorm-old"
+
+    @property
     def model(self) -> Location:
         return self.place.parent / f"{self.place.name}.dnorm.json"
 
@@ -83,6 +92,7 @@ class Destination:
             what, fix = ("folder", "End it in / to write a folder") if self.single else ("file", "Add an ending")
             raise OutputError(f"{self.place} is a {what}. {fix}, or choose another name.")
         files = {} if not info else {self.single: info} if self.single else self.place.files()
+        self.place.check_names(files)
         return {name: (info["size"], version_of(info)) for name, info in files.items()}
 
     def check_free(self, old: Held, overwrite: bool, names: Collection[str]) -> None:
@@ -107,58 +117,74 @@ class Destination:
 
     def is_published(self, commit: Commit, held: Held) -> bool:
         """The old output may well have the same names and sizes, but not the same versions."""
-        sizes = {name: size for name, (_, size) in commit.files.items()} | ({} if self.single else {SUCCESS: 0})
+        sizes = commit.sizes | ({} if self.single else {SUCCESS: 0})
         old = {name: tuple(facts) for name, facts in commit.old.items()}
         return {name: size for name, (size, _) in held.items()} == sizes and held != old
 
-    def restore(self) -> None:
-        """Undoes a commit that died between its two renames."""
-        if self.place.is_local and (self.stage / "old").exists() and not self.place.names():
-            with self.place.guard("restore"):
-                os.rename((self.stage / "old").path, self.place.path)
+    def settle(self, scrap: Location) -> None:
+        """Old output that was set aside is put back; or, if the new is in place, into the folder `scrap`."""
+        if not (self.place.is_local and self.aside.exists()):
+            return
+        if not self.place.names():
+            target = self.place
+        elif (self.place / SUCCESS).exists():
+            if self.aside.names():
+                self.place.parent.flush()
+            target = scrap / uuid.uuid4().hex  # so that it is never put back partly removed
+        else:
+            raise OutputError(
+                f"An interrupted run left the old output in {self.aside}, and {self.place} now holds other files. "
+                "Move or remove one of the two."
+            )
+        with self.aside.guard("move"):
+            os.rename(self.aside.path, target.path)
 
     def publish(self, commit: Commit, parts: Location) -> None:
         """If this is cut short, calling it again finishes it."""
         staged = {name: parts / part for name, (part, _) in commit.files.items()}
         if not self.place.is_local:
-            self._copy(staged)
+            self._copy(staged, commit.sizes)
             return
         with self.place.guard("publish"):
             if self.single:
+                if commit.old:
+                    staged[self.single].flush()
                 self._keep_mode(staged[self.single].path)
                 os.replace(staged[self.single].path, self.place.path)
             else:
-                self._rename(staged, parts)
+                self._rename(staged, parts, replaces=bool(commit.old))
 
-    def _rename(self, staged: Mapping[str, Location], parts: Location) -> None:
-        new, old, final = f"{parts.path}/new", f"{self.stage.path}/old", self.place.path
+    def _rename(self, staged: Mapping[str, Location], parts: Location, replaces: bool) -> None:
+        new, old, final = f"{parts.path}/new", self.aside.path, self.place.path
         for folder in {posixpath.dirname(name) for name in staged}:
             os.makedirs(f"{new}/{folder}", exist_ok=True)
         for name, part in staged.items():
             if os.path.exists(part.path):
                 os.replace(part.path, f"{new}/{name}")
         (parts / "new" / SUCCESS).write_new(b"")
+        if replaces:  # a power cut can cost a first write nothing that existed, so that does not wait for the disk
+            for folder, _, names in os.walk(new, topdown=False):
+                for name in (*names, ""):
+                    (Location(parts.fs, folder) / name).flush()
         self._keep_mode(new)
         try:
             if os.path.exists(final):
                 os.rename(final, old)
             os.rename(new, final)
         finally:
-            self.restore()
-        if os.path.exists(old):
-            os.rename(old, f"{parts.path}/{uuid.uuid4().hex}")  # so that it is never restored partly removed
+            self.settle(parts)
 
     def _keep_mode(self, new: str) -> None:
         """Output that was private stays so."""
         if os.path.exists(self.place.path):
             shutil.copymode(self.place.path, new)
 
-    def _copy(self, staged: Mapping[str, Location]) -> None:
+    def _copy(self, staged: Mapping[str, Location], sizes: Mapping[str, int]) -> None:
         if self.single:
-            staged[self.single].copy_to(self.place)
+            staged[self.single].copy_to(self.place, sizes[self.single])
             return
         (self.place / SUCCESS).remove()
-        self.place.each(lambda name: staged[name].copy_to(self.place / name), staged)
+        self.place.each(lambda name: staged[name].copy_to(self.place / name, sizes[name]), staged)
         self.place.remove_all(self.place.files().keys() - staged.keys())
         (self.place / SUCCESS).write(b"")
 

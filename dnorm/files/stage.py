@@ -50,7 +50,7 @@ def staging(destination: Destination, job: str) -> Iterator[Stage]:
     try:
         root.make_folder()
         claim.take()
-        destination.restore()
+        destination.settle(root)
         if any(not CLAIM.fullmatch(name) for name in root.names()):
             claim.check()
             abandoned = [(root / name).read() for name in root.files() if name.partition("/")[2] == MODEL]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import posixpath
@@ -106,6 +107,10 @@ class Location:
         prefix = self.path + "/"
         return {path[len(prefix) :]: info for path, info in self.find().items() if path[len(prefix) :]}
 
+    def check_names(self, names: Iterable[str]) -> None:
+        """Refuses names that this store would take for others."""
+        filesystems.check_names(self.fs.protocol, names)
+
     def make_folder(self) -> None:
         """An object store, which is what fsspec reaches asynchronously, has none and must not create a bucket."""
         if not self.fs.async_impl:
@@ -144,10 +149,10 @@ class Location:
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def copy_to(self, target: Location) -> None:
-        """On the same store."""
+    def copy_to(self, target: Location, size: int = 0) -> None:
+        """On the same store. A very large file needs its `size`."""
         target.parent.make_folder()
-        target._ask("write", lambda: filesystems.copy(self.fs, self.path, target.path))
+        target._ask("write", lambda: filesystems.copy(self.fs, self.path, target.path, size))
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         return self._ask("read", lambda: bytes(self.fs.cat_file(self.path, start=start, end=stop)))
@@ -163,7 +168,7 @@ class Location:
         return cast(IO[bytes], Stream(self, self._ask("read", lambda: self.fs.size(self.path))))
 
     @contextmanager
-    def create(self) -> Iterator[IO[bytes]]:
+    def create(self, expected_size: int = 0) -> Iterator[IO[bytes]]:
         """A stream to a new file. A killed process can leave part of it, so use a name that nothing reads yet."""
         upload = None
         try:
@@ -172,7 +177,7 @@ class Location:
                     yield sink
                 return
             with self.guard("write", only_store=True):
-                upload = self.fs.open(self.path, "wb")
+                upload = filesystems.upload(self.fs, self.path, expected_size)
             yield cast(IO[bytes], _Sink(self, upload))
             with self.guard("write", only_store=True):
                 upload.close()
@@ -202,10 +207,11 @@ class Location:
                 raise
         return self.read() == data
 
-    def write(self, data: bytes, alone: bool = False) -> None:
+    def write(self, data: bytes, alone: bool = False, flush: bool = True) -> None:
         """Creates or replaces a small file, whole or not at all.
 
-        A writer that is `alone` reuses the draft that a killed one left.
+        A writer that is `alone` reuses the draft that a killed one left. Without `flush`, a power cut can lose both
+        the file that is replaced and the new one.
         """
         self.parent.make_folder()
         if not self.is_local:
@@ -216,10 +222,26 @@ class Location:
             with self.guard("write"):
                 with open(draft.path, "wb") as sink:
                     sink.write(data)
+                if flush and os.path.exists(self.path):
+                    draft.flush()
                 os.replace(draft.path, self.path)
         finally:
             with suppress(OSError):
                 os.remove(draft.path)
+
+    def flush(self) -> None:
+        """Waits until a local file, or a folder's list of names, would outlast a power cut."""
+        if not self.is_local or (os.name == "nt" and os.path.isdir(self.path)):  # Windows cannot open a folder
+            return
+        with self.guard("write"):
+            descriptor = os.open(self.path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                if error.errno != errno.EINVAL:  # which a filesystem gives that has no such call
+                    raise
+            finally:
+                os.close(descriptor)
 
 
 class Stream(io.RawIOBase):

@@ -87,7 +87,7 @@ def join_task(output: tuple[str, Sequence[tuple[str, int]]], stage: Location) ->
     """Joins the pieces of one output, each a whole file of the given format. Gives the new name and size."""
     format, pieces = output
     joined = _new_name(stage)
-    with joined.create() as sink:
+    with joined.create(sum(size for _, size in pieces)) as sink:
         if format == "csv":
             for name, _ in pieces:
                 with (stage / name).open() as source:

@@ -56,14 +56,14 @@ def parse_chain(chain: ChainLike) -> Chain:
 
 
 def parse_toml(data: bytes, name: str) -> tuple[Recipe, dict[str, Any]]:
-    """A recipe file's recipe, and the options that it sets."""
+    """A recipe file's recipe, and the options that it sets, with its [csv] table as `csv`."""
     import tomllib
 
     try:
         document = tomllib.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise RecipeError(f"The recipe file {name} is not valid TOML in UTF-8: {error}.") from None
-    known = ["default", "columns", *(option.name for option in fields(Options))]
+    known = ["default", "columns", "csv", *(option.name for option in fields(Options))]
     for key in document.keys() - known:
         hint = did_you_mean(key, known) or " Chains for columns go under [columns]."
         raise RecipeError(f"The recipe file {name} has the unknown setting {key!r}.{hint}")

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from dnorm.engine.fit import Source
+from dnorm.files.csv.options import CsvOptions
 from dnorm.model.options import Options
 from dnorm.recipe.parse import Recipe, parse_chain
 from dnorm.recipe.select import NOT_IN_RECIPE, Field, select
@@ -54,6 +55,8 @@ class Profile(Result):
     columns: Mapping[str, ColumnProfile]
     left_alone: Mapping[str, str]
     notes: Sequence[str]
+    csv: CsvOptions
+    """As given. A recipe must read the source in the same way."""
 
     @cached_property
     def suggestions(self) -> dict[str, Suggestion]:
@@ -62,7 +65,7 @@ class Profile(Result):
     def to_toml(self) -> str:
         """The suggestions as a recipe file."""
         infinite = any(self.columns[name].figures["infinite"] for name, one in self.suggestions.items() if one.chain)
-        return recipe_text(self.suggestions, self.rows, infinite)
+        return recipe_text(self.suggestions, self.rows, infinite, self.csv)
 
     def table(self) -> dict[str, dict[str, Any]]:
         return {name: dict(column.figures) for name, column in self.columns.items()}
@@ -82,7 +85,7 @@ class Profile(Result):
 
 
 def profile_of(
-    source: Source, label: str, columns: Sequence[str], exclude: Sequence[str], notes: Sequence[str]
+    source: Source, label: str, columns: Sequence[str], exclude: Sequence[str], notes: Sequence[str], csv: CsvOptions
 ) -> Profile:
     """With no `columns`: the default ones and identifiers. One that cannot be read as numbers is only noted."""
     fields, chain = {field.name: field for field in source.fields}, parse_chain("zscore")
@@ -97,4 +100,4 @@ def profile_of(
     profiles = {name: ColumnProfile.of(fields[name], seen, rows) for name, (seen,) in found.summaries.items()}
     left = {name: "not asked for" if why == NOT_IN_RECIPE else why for name, why in chosen.left.items()}
     left |= dict.fromkeys(problems, "holds text")
-    return Profile(label, rows, profiles, left, [*notes, *problems.values()])
+    return Profile(label, rows, profiles, left, [*notes, *problems.values()], csv)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from dnorm.errors import DataError, some_of
+from dnorm.files.csv.options import CsvOptions
 from dnorm.model.describe import counted
 from dnorm.model.ops import Clip
 from dnorm.model.values import no_spread
@@ -110,7 +111,7 @@ def _misfit(shape: Shape, even: bool = False, within: np.ndarray | slice = slice
     return math.sqrt(max(0.0, 1 - fit)) if fit > 0 else math.inf
 
 
-def recipe_text(suggestions: Mapping[str, Suggestion], rows: int, infinite: bool) -> str:
+def recipe_text(suggestions: Mapping[str, Suggestion], rows: int, infinite: bool, csv: CsvOptions) -> str:
     import tomli_w
 
     left = [f"{name!r}: {one.reason}" for name, one in suggestions.items() if not one.chain]
@@ -120,6 +121,9 @@ def recipe_text(suggestions: Mapping[str, Suggestion], rows: int, infinite: bool
     lines = [f"# Suggested by dnorm profile from {counted(rows, 'row')}. Use it with: {use}", ""]
     if infinite:
         lines += ["# Some values are infinite. They become missing.", 'invalid = "missing"', ""]
+    settings = vars(csv) | {"na_values": [*map(str, csv.na_values)] or None}
+    if given := {name: value for name, value in settings.items() if value is not None}:
+        lines += ["# How the profile read its source.", tomli_w.dumps({"csv": given})]
     lines.append("[columns]")
     for name, (chain, reason) in suggestions.items():
         if chain:

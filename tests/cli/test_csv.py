@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.preprocessing import robust_scale
 
+from dnorm import CsvOptions, explain, fit, run
 from dnorm.files import outputs
 from dnorm.files.csv import records, slices, survey
 
@@ -104,3 +105,41 @@ def test_public_tables_match_pandas(dnorm, public_data, name, reading):
     zscores = (numbers - numbers.mean()) / numbers.std(ddof=0)
     assert found.shape == expected.shape
     np.testing.assert_allclose(found.set_axis(expected.columns, axis=1)[numbers.columns], zscores, atol=1e-11)
+
+
+def test_a_suggested_recipe_reads_the_source_as_the_profile_did(dnorm, put, read):
+    put("in.csv", "junk,junk\nk|x\na|1,5\nb|-200\nc|3,5\nd|2,5\n")
+    dnorm("profile in.csv --na-values -200 --skip-rows 1 --delimiter | --decimal , --suggest r.toml")
+    dnorm("run in.csv a.parquet --recipe r.toml")
+    dnorm("fit in.csv -o m.json --recipe r.toml")
+    dnorm("apply m.json in.csv b.parquet --skip-rows 1")
+    run("in.csv", "c.parquet", "r.toml")
+    assert read("a.parquet") == read("b.parquet") == read("c.parquet")
+    assert read("a.parquet")["x"][1] is None
+    assert list(explain("in.csv", "r.toml").columns) == ["x"]
+
+
+def test_csv_flags_win_over_a_recipe_file_and_add_to_its_missing_values(dnorm, put, read):
+    put("in.csv", "k;x\na;1\nb;-200\nc;3\nd;-9\n")
+    put("r.toml", 'default = "minmax"\n[csv]\ndelimiter = "|"\nna_values = ["-200"]')
+    dnorm("run in.csv out.parquet --recipe r.toml --delimiter ; --na-values -9")
+    assert read("out.parquet")["x"] == [0, None, 1, None]
+    model = fit("in.csv", "r.toml", csv=CsvOptions(delimiter=";", na_values=("-9",)))
+    assert model.transform_row({"x": 2}) == {"x": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("csv = 1", "must be a [csv] table"),
+        ("csv.na_value = []", "Did you mean 'na_values'"),
+        ('csv.na_values = "-200"', "list of texts"),
+        ("csv.na_values = [-200]", "list of texts"),
+        ('csv.header = "no"', "true or false"),
+        ("csv.delimiter = 1", "must be text"),
+    ],
+)
+def test_a_wrong_csv_table_in_a_recipe_file_is_refused(dnorm, put, setting, message):
+    put("in.csv", "x\n1\n3\n")
+    put("r.toml", f'default = "minmax"\n{setting}')
+    assert message in dnorm("run in.csv out.csv --recipe r.toml", status=2).err

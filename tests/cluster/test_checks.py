@@ -12,7 +12,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import dnorm
-from dnorm.engine.tasks import run_all
+from dnorm.engine.tasks import in_this_process, run_all
+from dnorm.engine.workers import least_worker_memory
 from dnorm.errors import StorageError
 from tests.cluster.processes import LOOPBACK, NO_DASHBOARD, ROOT, started, wait_until
 from tests.servers import free_ports
@@ -135,3 +136,17 @@ def test_the_scheduler_is_lost(tmp_path, ending):
             with pytest.raises(StorageError, match="Lost the connection to the Dask scheduler"):
                 run_all(hang, range(3), tmp_path / "running", "")
             thread.join()
+
+
+@pytest.mark.parametrize(("limits", "least"), [([0], None), ([0, "30GB", "2GB"], 2_000_000_000)])
+def test_the_least_memory_of_the_workers_is_known(limits, least):
+    with LocalCluster(n_workers=0, threads_per_worker=1, **LOOPBACK, processes=False, protocol="tcp") as cluster:
+        for number, limit in enumerate(limits):
+            spec = cluster.new_spec
+            cluster.worker_spec[number] = spec | {"options": spec["options"] | {"memory_limit": limit}}
+        cluster.scale(len(limits))
+        with Client(cluster) as client:
+            client.wait_for_workers(len(limits))
+            assert least_worker_memory() == least
+            with in_this_process():
+                assert least_worker_memory() is None

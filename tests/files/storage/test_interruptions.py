@@ -1,9 +1,11 @@
 import itertools
 import os
 import re
+import shutil
 import signal
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -49,7 +51,7 @@ def test_a_kill_before_any_change_to_the_disk_is_mended_by_the_same_command(
         if not victim(site.command(*["--overwrite"] * overwrite), at=CHANGES, count=count):
             break
         now = site.read("out")
-        assert (now or site.read(".out.dnorm/old")) in (old, output(undisturbed))
+        assert (now or site.read(".out.dnorm-old")) in (old, output(undisturbed))
         if now == output(undisturbed) and not site.staged("/commit") and not overwrite:
             with pytest.raises(OutputError, match="exists"):  # it had finished all but its last tidying
                 site.run()
@@ -69,7 +71,7 @@ def test_a_threaded_run_that_is_stopped_resumes(fault, at, count, victim, disk, 
     disk.run("minmax")
     old = disk.read("out")
     assert victim(disk.command("--overwrite"), at=at, count=count, fault=fault, threads=True) == STATUS[fault]
-    assert (disk.read("out") or disk.read(".out.dnorm/old")) in (old, output(undisturbed))
+    assert (disk.read("out") or disk.read(".out.dnorm-old")) in (old, output(undisturbed))
     assert disk.read("out") or fault == "SIGKILL"
     resume(disk, undisturbed, monkeypatch, overwrite=True)
 
@@ -206,3 +208,43 @@ def test_a_single_file_is_finished_after_it_is_in_place(site, name, tmp_path, mo
     interrupt(site, monkeypatch, stage, "_remove", to=name)
     site.run(to=name)
     assert site.left() == calm.left()
+
+
+@pytest.fixture
+def between_renames(victim, disk):
+    """Kills a run that has set the old output aside, and gives that output."""
+    disk.run("minmax")
+    old = disk.read("out")
+    assert victim(disk.command("--overwrite"), at=r"rename .*/new$") == STATUS["SIGKILL"]
+    assert not disk.names("out")
+    return old
+
+
+def test_giving_up_a_run_does_not_lose_the_old_output(disk, between_renames):
+    shutil.rmtree(f"{disk.path}/.out.dnorm")
+    with pytest.raises(OutputError, match="exists"):
+        disk.run()
+    assert disk.read("out") == between_renames
+
+
+def test_old_output_that_cannot_be_put_back_is_kept(disk, between_renames):
+    disk.put("out/theirs.parquet", parquet(9))
+    with pytest.raises(OutputError, match=r"old output in .*\.out\.dnorm-old"):
+        disk.run(overwrite=True)
+    assert (disk.read(".out.dnorm-old"), disk.names("out")) == (between_renames, ["theirs.parquet"])
+
+
+@pytest.mark.parametrize("name", ["out", "out.parquet"])
+def test_only_what_replaces_something_is_flushed_and_before_it_does(disk, name, monkeypatch):
+    flushed, root = {}, Path(disk.path)
+    out, model = root / name, root / f"{name}.dnorm.json"
+
+    def in_place():
+        return {path.stat().st_ino for path in (out, *out.rglob("*"), model)}
+
+    monkeypatch.setattr(os, "fsync", lambda file: flushed.setdefault(os.fstat(file).st_ino, in_place()))
+    disk.run("minmax", to=name)
+    assert not flushed
+    disk.run(to=name, overwrite=True)
+    assert all(inode in flushed and inode not in flushed[inode] for inode in in_place())
+    assert name != "out" or root.stat().st_ino in flushed

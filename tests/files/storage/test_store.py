@@ -18,7 +18,7 @@ from dnorm.files import failures, filesystems
 from dnorm.files.reader import Reader
 from dnorm.files.store import Location
 from dnorm.files.table import File
-from tests.files.storage.jobs import parquet
+from tests.files.storage.jobs import NAMES, Site, parquet
 from tests.servers import KEY, SECRET
 
 NO_LOOKUP = {"anon": True, "token": "anon"}
@@ -198,3 +198,46 @@ def test_a_copy_on_azure_is_awaited():
     assert states == ["failed"]
     with pytest.raises(ConnectionError, match="failed"):
         filesystems.copy(fs, "box/a", "box/b")
+
+
+@pytest.mark.parametrize("protocol", ["abfs", "az", "abfss"])
+def test_an_azure_url_with_a_hash_is_refused(protocol):
+    with pytest.raises(RecipeError, match="holds '#'"):
+        Location.of(f"{protocol}://box/a#1.parquet", NO_LOOKUP)
+
+
+@pytest.mark.parametrize("where", ["planned", "source", "old"])
+def test_a_name_with_a_hash_is_refused_on_azure_before_anything_is_written(where, disk, monkeypatch):
+    remote = Site(f"memory://{uuid.uuid4().hex}").filled()
+    monkeypatch.setitem(filesystems.EXTRAS, "memory", "azure")
+    source = remote if where == "source" else disk
+    remote.put("out/a#1.parquet", parquet(5)) if where == "old" else source.put("in/a#1.parquet", parquet(5))
+    target = disk if where == "source" else remote
+    before = target.left()
+    with pytest.raises(RecipeError, match=r"a#1\.parquet' holds '#'"):
+        dnorm.run(f"{source.url}/in", f"{target.url}/out", overwrite=True)
+    assert target.left() == before
+
+
+@pytest.mark.parametrize("size", [0, 2 << 30, 600 << 30, 5 << 40])
+def test_an_upload_has_small_blocks_unless_it_would_have_too_many(bucket, size):
+    with (Location.of(bucket.url, bucket.options) / "file").create(size) as sink:
+        block = sink.upload.blocksize
+    assert size < 10_000 * block <= max(10_000 * (16 << 20), 1.2 * size)
+
+
+def test_a_joined_file_is_uploaded_and_copied_in_blocks_that_suit_its_size(bucket, proxy, monkeypatch):
+    monkeypatch.setattr("dnorm.files.outputs.WHOLE_BYTES", (1, 1))
+    monkeypatch.setattr("s3fs.core.MANAGED_COPY_THRESHOLD", 1000)
+    monkeypatch.setattr(filesystems, "BLOCK", 5 << 20)
+    monkeypatch.setattr(filesystems, "S3_COPY_BLOCK", 5 << 20)
+    monkeypatch.setattr(filesystems, "MOST_BLOCKS", 2)
+    for seed, name in enumerate(NAMES):
+        bucket.put(f"in/{name}", parquet(seed, 170_000))
+    assert bucket.run(to="out.parquet", through=proxy).bytes_written > 11 << 20
+    blocks = [request for request in proxy.requests if "partNumber=" in request.target]
+    copied = [request.headers["x-amz-copy-source-range"] for request in blocks if "/out.parquet?" in request.target]
+    assert len(copied) in (2, 3)
+    assert int(copied[0].removeprefix("bytes=0-")) > 5.5 * 2**20
+    uploaded = [int(request.headers["content-length"]) for request in blocks if ".part?" in request.target]
+    assert max(uploaded) > 5.5 * 2**20
