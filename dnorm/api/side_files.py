@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from dnorm.api.arguments import StorageOptions
 from dnorm.errors import OutputError, RecipeError
+from dnorm.files.failures import already_exists
 from dnorm.files.job import check_side_file
 from dnorm.files.listing import list_files
 from dnorm.files.store import Location, Url
@@ -25,18 +26,16 @@ def check_report(place: Location, overwrite: bool, source: Location | None, *oth
     """`others` are the job's destination and model. An earlier report may be replaced."""
     _check(place, (".html", ".htm"), source)
     for other in others:
-        if other and f"{place.resolved()}/".startswith(f"{other.resolved()}/"):
+        if other and place.is_within(other):
             raise OutputError(f"The report cannot go in {other}, which is for the data or the model. Put it elsewhere.")
     if place.exists() and not overwrite and OWN_PAGE not in place.read(0, 256):
-        raise OutputError(
-            f"{place} exists, and is not a dnorm report. Pass --overwrite (overwrite=True) to replace it."
-        )
+        raise already_exists(place, ", and is not a dnorm report")
 
 
 def check_recipe(place: Location, overwrite: bool, source: Location | None) -> None:
     _check(place, (".toml",), source)
     if place.exists() and not overwrite:
-        raise OutputError(f"{place} exists, and may have been edited. Pass --overwrite (overwrite=True) to replace it.")
+        raise already_exists(place, ", and may have been edited")
 
 
 def write_report(place: Location, result: Result) -> None:

@@ -6,7 +6,6 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from typing import Any
 
 from dnorm.api.arguments import StorageOptions
@@ -46,9 +45,11 @@ def open_source(
 
 
 def fit_source(source: Any, plan: Plan, memory_limit: int | None, extra: Sequence[Ask] = ()) -> Fit:
-    """A fit of files also checks that they have not changed, and records how they were read."""
-    found = fit(source, plan, memory_limit, extra)
+    """A fit of files also checks that they have not changed."""
     if not hasattr(source, "survey"):
-        return found
+        return fit(source, plan, memory_limit, extra)
+    from dnorm.files.job import fit_files
+
+    found = fit_files(source, plan, memory_limit, extra)
     source.check_unchanged()
-    return replace(found, fitted=replace(found.fitted, reading=source.survey.reading))
+    return found

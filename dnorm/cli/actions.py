@@ -16,9 +16,9 @@ from dnorm.cli.cluster import session
 from dnorm.cli.flags import CommonFlags, OutputFlags, RecipeFlags, ScanFlags, WriteFlags, parse_storage_options
 from dnorm.cli.recipe import recipe_of
 from dnorm.cli.summaries import print_dry_run, print_fit, print_model, print_run
-from dnorm.errors import OutputError
 from dnorm.files import job
 from dnorm.files.csv.options import CsvOptions
+from dnorm.files.failures import already_exists
 from dnorm.files.listing import list_files
 from dnorm.files.store import Location
 from dnorm.model.apply import Transform
@@ -114,7 +114,7 @@ def fit(source: str, path: str, recipe: RecipeFlags, write: WriteFlags, flags: S
 def merge(paths: Sequence[str], path: str, write: WriteFlags, common: CommonFlags) -> None:
     place = Location.of(path, common.storage)
     if place.exists() and not write.overwrite:
-        raise OutputError(f"{place} exists. Pass --overwrite to replace it.")
+        raise already_exists(place)
     merged = dnorm.merge(load(one, common.storage) for one in paths)
     if write.dry_run:
         print_model(merged, common)

@@ -85,12 +85,12 @@ class Claim:
         return self.stage / f"{number}.claim"
 
     def _numbers(self) -> list[int]:
-        return [int(found[1]) for name in self.stage.names() if (found := CLAIM.fullmatch(name))]
+        return [int(found[1]) for name in self.stage.child_names() if (found := CLAIM.fullmatch(name))]
 
     def _owner(self, place: Location) -> dict[str, Any]:
         """Empty for a claim that is gone, or is still being written."""
         with suppress(ValueError):
-            return dict(json.loads(place.recall() or b""))
+            return dict(json.loads(place.read_if_present() or b""))
         return {}
 
     def _await_death(self, place: Location) -> None:

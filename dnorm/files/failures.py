@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from dnorm.errors import StorageError
+from dnorm.errors import OutputError, StorageError
 
 T = TypeVar("T")
 PAUSES: tuple[float, ...] = 0.5, 2, 8
@@ -41,6 +41,10 @@ def failure(what: str, error: Exception, options: Mapping[str, Any]) -> StorageE
         fix = ""
     kind = PassingError if _may_pass(error) else StorageError
     return kind(f"Cannot {what}: {cause[:400] or type(error).__name__}.{fix}")
+
+
+def already_exists(place: object, remark: str = "") -> OutputError:
+    return OutputError(f"{place} exists{remark}. Pass --overwrite (overwrite=True) to replace it.")
 
 
 def retried(call: Callable[[], T]) -> T:

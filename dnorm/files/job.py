@@ -12,10 +12,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dnorm import __version__
-from dnorm.engine.fit import fit
+from dnorm.engine.fit import Fit, fit
 from dnorm.errors import DataError, OutputError, StorageError
 from dnorm.files.csv.options import CsvOptions
 from dnorm.files.dataset import Dataset
+from dnorm.files.failures import already_exists
 from dnorm.files.listing import Listing, list_files
 from dnorm.files.outputs import Piece, check_choices, plan_outputs, plan_tasks
 from dnorm.files.parts import write_parts
@@ -31,6 +32,7 @@ from dnorm.model.options import Options
 from dnorm.recipe.parse import Recipe
 from dnorm.recipe.plan import Plan
 from dnorm.recipe.select import check_fields
+from dnorm.stats.summary import Ask
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def run(job: Job) -> Outcome:
     listing, destination = _ends(job)
     with _threads_for(job), staging(destination, _digest(job, listing)) as stage:
         check_workers_write(stage.place / OPEN)
-        earlier = Commit(**record) if (record := stage.recall_json(COMMIT)) else None
+        earlier = Commit(**record) if (record := stage.read_found_json(COMMIT)) else None
         with _timed(seconds, "open"):
             outcome, pieces = _prepare(job, listing, destination, stage, earlier)
         with _timed(seconds, "fit"), _changes_blamed(outcome.dataset):
@@ -107,19 +109,25 @@ def run(job: Job) -> Outcome:
     )
 
 
+def fit_files(dataset: Dataset, plan: Plan, memory_limit: int | None, extra: Sequence[Ask] = ()) -> Fit:
+    """The fit records how the files were read, so that later ones are read in the same way."""
+    found = fit(dataset, plan, memory_limit, extra)
+    return replace(found, fitted=replace(found.fitted, reading=dataset.survey.reading))
+
+
 def check_side_file(place: Location, listing: Listing, overwrite: bool) -> None:
     """For a model or a report that the user gave a place."""
     if place.exists():
         if holds_source(place, listing):
             raise OutputError(f"{place} is part of the source. Choose another name.")
         if not overwrite:
-            raise OutputError(f"{place} exists. Pass --overwrite (overwrite=True) to replace it.")
+            raise already_exists(place)
 
 
 def _save(place: Location, model: bytes, overwrite: bool, stage: Stage) -> list[str]:
     """Another model in its place may be the only way to invert output that has since been moved, so it is kept."""
     notes = []
-    if not overwrite and (old := place.recall()) and old not in (model, *stage.abandoned):
+    if not overwrite and (old := place.read_if_present()) and old not in (model, *stage.abandoned):
         aside = place.parent / f"{place.name.removesuffix('.json')}.{hashlib.sha256(old).hexdigest()[:8]}.json"
         aside.write(old)
         aside.flush()
@@ -134,11 +142,7 @@ def _ends(job: Job) -> tuple[Listing, Destination]:
     check_choices(destination.single, job.format, job.compression)
     listing = list_files(job.source)
     destination.check_apart(listing)
-    if (
-        job.model
-        and job.model.is_local == destination.place.is_local
-        and f"{job.model.resolved()}/".startswith(f"{destination.place}/")
-    ):
+    if job.model and job.model.is_within(destination.place):
         raise OutputError(f"The model cannot be saved in {destination.place}, which is for data only.")
     return listing, destination
 
@@ -148,7 +152,7 @@ def _prepare(
 ) -> tuple[Outcome, list[Piece]]:
     if not job.overwrite:
         _check_free(job, destination, (), earlier)  # at once, since opening CSV reads all of it
-    if job.model and not (stage and earlier and job.model.recall() == _saved(job, stage)):
+    if job.model and not (stage and earlier and job.model.read_if_present() == _saved(job, stage)):
         check_side_file(job.model, listing, job.overwrite)
     work = job.work
     remembered, options = ({}, work.options) if isinstance(work, ToFit) else (work.fitted.reading, work.fitted.options)
@@ -175,17 +179,16 @@ def _check_free(job: Job, destination: Destination, names: Collection[str], earl
 
 
 def _saved(job: Job, stage: Stage) -> bytes | None:
-    return codec.dumps(job.work.fitted) if isinstance(job.work, Transform) else stage.recall(MODEL)
+    return codec.dumps(job.work.fitted) if isinstance(job.work, Transform) else stage.read_found(MODEL)
 
 
 def _transform(job: Job, outcome: Outcome, stage: Stage) -> tuple[Transform, bytes | None]:
     if outcome.plan is None:
         assert isinstance(job.work, Transform)
         return job.work, None
-    if saved := stage.recall(MODEL):
+    if saved := stage.read_found(MODEL):
         return Transform(codec.loads(saved, str(stage.place / MODEL))), saved
-    fitted = fit(outcome.dataset, outcome.plan, job.memory_limit).fitted
-    fitted = replace(fitted, reading=outcome.dataset.survey.reading)
+    fitted = fit_files(outcome.dataset, outcome.plan, job.memory_limit).fitted
     (stage.place / MODEL).write(saved := codec.dumps(fitted))
     return Transform(fitted), saved
 

@@ -14,7 +14,7 @@ from dnorm.errors import DataError, some_of
 from dnorm.files.failures import retried
 from dnorm.files.partitions import partitioned
 from dnorm.files.reader import fetchers
-from dnorm.files.store import Location, version_of
+from dnorm.files.store import Location, version_of, within
 from dnorm.files.table import File
 
 Format = Literal["parquet", "csv"]
@@ -41,7 +41,7 @@ class Listing:
     def would_take(self, path: str) -> bool:
         """Whether a file at `path` would be part of this source."""
         if self.root.path == self.source.path:
-            return path.startswith(self.root.path.rstrip("/") + "/")
+            return path != self.root.path and within(path, self.root.path)
         return path == self.source.path or bool(re.match(f"{glob_translate(self.source.path)[:-2]}(/|$)", path))
 
 
@@ -87,7 +87,7 @@ def _listed(source: Location) -> Listing:
 def _entries(source: Location) -> tuple[Location, Mapping[str, Any]]:
     """A name that exists is taken literally, even if it looks like a glob."""
     if info := source.info():
-        return (source, source.find()) if info["type"] == "directory" else (source.parent, {source.path: info})
+        return (source, source.files_by_path()) if info["type"] == "directory" else (source.parent, {source.path: info})
     if not (magic := re.search(r"[*?[]", source.path)):
         raise DataError(f"{source} does not exist.")
     root = replace(source, path=posixpath.dirname(source.path[: magic.start()]))
@@ -97,7 +97,7 @@ def _entries(source: Location) -> tuple[Location, Mapping[str, Any]]:
         if info["type"] == "file" and not info.get("islink"):
             entries[path] = info
         elif source.fs.isdir(path):
-            entries |= place.find()
+            entries |= place.files_by_path()
         else:
             entries[path] = source.fs.info(path)
     return root, entries

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from dnorm.errors import StorageError
 from dnorm.files.dataset import Dataset
 from dnorm.files.failures import retried
 from dnorm.files.outputs import Piece, plan_tasks
-from dnorm.files.stage import OPEN, Stage
+from dnorm.files.stage import OPEN, RECEIPT, Stage
 from dnorm.files.store import Location
 from dnorm.files.write import Receipt, Watcher, Writing, join_task, merge_receipts, write_task
 from dnorm.model.apply import Transform
@@ -27,8 +27,7 @@ def write_parts(
     dataset: Dataset, pieces: Sequence[Piece], transform: Transform, watcher: Watcher | None, stage: Stage
 ) -> tuple[Receipt, dict[str, tuple[str, int]]]:
     """Also gives the staged name and the size of each output file."""
-    done = frozenset(name for name, size in stage.found.items() if size and name.endswith(".receipt"))
-    writing = Writing(transform, output_dtypes(dataset.schema, transform), stage.place, done, watcher)
+    writing = Writing(transform, output_dtypes(dataset.schema, transform), stage.place, watcher)
     receipt = reduce_all(_write, _merge, [*enumerate(plan_tasks(dataset, pieces))], (writing, stage.found), "Write")
     formats = {piece.name: piece.format for piece in pieces}
     parts = {name: [(part, size) for _, part, size in own] for name, own in groupby(receipt.pieces, lambda row: row[0])}
@@ -38,12 +37,20 @@ def write_parts(
 
 
 def _write(task: tuple[int, Sequence[Piece]], shared: Shared) -> Receipt:
-    writing, found = shared
-    if f"{task[0]}.receipt" in writing.done:
-        receipt = write_task(task, writing)
-        if all(found.get(part) == size for _, part, size in receipt.pieces):
-            return receipt
-    return _attempt(lambda: write_task(task, replace(writing, done=frozenset())), writing.stage)
+    """A task's receipt is saved after its parts. An earlier run's stands for the task while they are all there."""
+    (number, pieces), (writing, found) = task, shared
+    place = writing.stage / f"{number}{RECEIPT}"
+    if found.get(place.name):
+        earlier = Receipt(**json.loads(place.read()) | {"resumed": 1})
+        if all(found.get(part) == size for _, part, size in earlier.pieces):
+            return earlier
+
+    def write() -> Receipt:
+        receipt = write_task(pieces, writing)
+        place.write(json.dumps(vars(receipt)).encode())
+        return receipt
+
+    return _attempt(write, writing.stage)
 
 
 def _merge(shared: Shared, *receipts: Receipt) -> Receipt:

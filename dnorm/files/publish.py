@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from dnorm.errors import OutputError, some_of
+from dnorm.files.failures import already_exists
 from dnorm.files.listing import DOCUMENT, Listing, format_of, is_hidden
-from dnorm.files.store import Location, version_of
+from dnorm.files.store import Location, version_of, within
 
 SUCCESS = "_SUCCESS"
 SIDE_FILE = re.compile(
@@ -80,7 +81,7 @@ class Destination:
             raise OutputError(
                 f"{self.place} is a mount point, which cannot be renamed into place. Name a folder in it."
             )
-        if self.place.is_local and _within(Location.of(os.getcwd()).resolved().path, self.place.path):
+        if Location.of(os.getcwd()).is_within(self.place):
             raise OutputError(f"{self.place} holds the current folder, which would be replaced. Name a folder in it.")
         probe = self.place if self.single else self.place / source.files[0].relative
         if overlaps(source, self.place) or overlaps(source, probe):
@@ -91,14 +92,14 @@ class Destination:
         if info and (info["type"] == "directory") == bool(self.single):
             what, fix = ("folder", "End it in / to write a folder") if self.single else ("file", "Add an ending")
             raise OutputError(f"{self.place} is a {what}. {fix}, or choose another name.")
-        files = {} if not info else {self.single: info} if self.single else self.place.files()
+        files = {} if not info else {self.single: info} if self.single else self.place.files_by_name()
         self.place.check_names(files)
         return {name: (info["size"], version_of(info)) for name, info in files.items()}
 
     def check_free(self, old: Held, overwrite: bool, names: Collection[str]) -> None:
         """`names` are the files about to be written. Only what is evidently data is ever replaced."""
         if old and not overwrite:
-            raise OutputError(f"{self.place} exists. Pass --overwrite (overwrite=True) to replace it.")
+            raise already_exists(self.place)
         endings = {posixpath.splitext(name)[1] for name in names} if SUCCESS in old else ()
 
         def is_data(name: str) -> bool:
@@ -125,10 +126,10 @@ class Destination:
         """Old output that was set aside is put back; or, if the new is in place, into the folder `scrap`."""
         if not (self.place.is_local and self.aside.exists()):
             return
-        if not self.place.names():
+        if not self.place.child_names():
             target = self.place
         elif (self.place / SUCCESS).exists():
-            if self.aside.names():
+            if self.aside.child_names():
                 self.place.parent.flush()
             target = scrap / uuid.uuid4().hex  # so that it is never put back partly removed
         else:
@@ -184,15 +185,15 @@ class Destination:
             staged[self.single].copy_to(self.place, sizes[self.single])
             return
         (self.place / SUCCESS).remove()
-        self.place.each(lambda name: staged[name].copy_to(self.place / name, sizes[name]), staged)
-        self.place.remove_all(self.place.files().keys() - staged.keys())
+        self.place.request_each(lambda name: staged[name].copy_to(self.place / name, sizes[name]), staged)
+        self.place.remove_all(self.place.files_by_name().keys() - staged.keys())
         (self.place / SUCCESS).write(b"")
 
 
 def overlaps(source: Listing, place: Location) -> bool:
     """Whether writing at `place` could replace part of the source, or add to it."""
     real, root = place.resolved().path, source.root.resolved().path
-    as_listed = source.root.path + real.removeprefix(root) if _within(real, root) else real
+    as_listed = source.root.path + real.removeprefix(root) if within(real, root) else real
     return (source.would_take(as_listed) and _same_store(place, source)) or holds_source(place, source)
 
 
@@ -201,7 +202,7 @@ def holds_source(place: Location, source: Listing) -> bool:
         return False
     real = place.resolved().path
     paths = (path for file in source.files for path in (file.location.path, file.location.resolved().path))
-    return any(_within(path, real) for path in paths) and _same_store(place, source)
+    return any(within(path, real) for path in paths) and _same_store(place, source)
 
 
 def _same_store(place: Location, source: Listing) -> bool:
@@ -211,7 +212,3 @@ def _same_store(place: Location, source: Listing) -> bool:
         return True
     there, here = Location(place.fs, first.path).info(), first.info()
     return bool(there and here and all(there.get(key) == here.get(key) for key in ("size", "ETag", "etag")))
-
-
-def _within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")

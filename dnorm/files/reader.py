@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from dnorm.files.filesystems import CONNECTIONS
-from dnorm.files.store import Stream
+from dnorm.files.streams import Stream
 from dnorm.files.table import File
 from dnorm.stats.summary import input_changed
 

@@ -20,6 +20,8 @@ from dnorm.files.store import Location
 
 OPEN, MODEL, COMMIT = "open", "model", "commit"
 """An empty file that says that parts are still wanted; the fit; and the record of which parts are the output."""
+RECEIPT = ".receipt"
+"""Ends the name of the file that says what one task wrote."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,12 @@ class Stage:
     abandoned: Collection[bytes] = ()
     """The fits of interrupted runs, of this job or another."""
 
-    def recall(self, name: str) -> bytes | None:
+    def read_found(self, name: str) -> bytes | None:
+        """A file that the interrupted run left, if it left one."""
         return (self.place / name).read() if self.found.get(name) else None
 
-    def recall_json(self, name: str) -> Any:
-        return json.loads(self.recall(name) or b"null")
+    def read_found_json(self, name: str) -> Any:
+        return json.loads(self.read_found(name) or b"null")
 
 
 @contextmanager
@@ -51,12 +54,12 @@ def staging(destination: Destination, job: str) -> Iterator[Stage]:
         root.make_folder()
         claim.take()
         destination.settle(root)
-        if any(not CLAIM.fullmatch(name) for name in root.names()):
+        if any(not CLAIM.fullmatch(name) for name in root.child_names()):
             claim.check()
-            abandoned = [(root / name).read() for name in root.files() if name.partition("/")[2] == MODEL]
+            abandoned = [(root / name).read() for name in root.files_by_name() if name.partition("/")[2] == MODEL]
             _clear(root, lambda name: name == job or CLAIM.fullmatch(name))
             place.make_folder()
-            found = {name: info["size"] for name, info in place.files().items()}
+            found = {name: info["size"] for name, info in place.files_by_name().items()}
         (place / OPEN).write(b"")
         yield Stage(place, claim, found, abandoned)
         _remove(place, claim)
@@ -64,7 +67,7 @@ def staging(destination: Destination, job: str) -> Iterator[Stage]:
         # A refused destination costs an interrupted run none of its parts.
         with suppress(StorageError, OutputError):
             claim.check()
-            resumable = isinstance(error, OutputError) and any(name.endswith(".receipt") for name in found)
+            resumable = isinstance(error, OutputError) and any(name.endswith(RECEIPT) for name in found)
             if not resumable and not (place / COMMIT).exists():
                 _remove(place, claim)
         raise
@@ -81,9 +84,9 @@ def _missing_parents(place: Location) -> list[Location]:
 
 def _clear(folder: Location, keep: Callable[[str], object]) -> None:
     if not folder.is_local:
-        folder.remove_all(name for name in folder.files() if not keep(name.partition("/")[0]))
+        folder.remove_all(name for name in folder.files_by_name() if not keep(name.partition("/")[0]))
         return
-    for place in (folder / name for name in folder.names() if not keep(name)):
+    for place in (folder / name for name in folder.child_names() if not keep(name)):
         place.remove_folder() if os.path.isdir(place.path) else place.remove()
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import io
 import os
 import posixpath
 import shutil
@@ -19,6 +18,7 @@ from fsspec.implementations.local import LocalFileSystem, make_path_posix
 from dnorm.errors import DnormError, StorageError
 from dnorm.files import filesystems
 from dnorm.files.failures import failure, from_store, retried
+from dnorm.files.streams import Sink, Stream
 
 T = TypeVar("T")
 Url = str | os.PathLike[str]
@@ -59,6 +59,10 @@ class Location:
         """With symbolic links followed."""
         return replace(self, path=make_path_posix(os.path.realpath(self.path))) if self.is_local else self
 
+    def is_within(self, other: Location) -> bool:
+        """Whether it is `other` or lies below it, with links followed."""
+        return within(str(self.resolved()), str(other.resolved()))
+
     @contextmanager
     def guard(self, doing: str, only_store: bool = False) -> Iterator[None]:
         """Turns a failure of the store into an error that names this place.
@@ -89,23 +93,23 @@ class Location:
     def exists(self) -> bool:
         return self.info() is not None
 
-    def find(self) -> dict[str, Any]:
+    def files_by_path(self) -> dict[str, Any]:
         """Every file below this folder with its details, by path. Links are followed, as readers follow them."""
         if self.is_local:
             return self._ask("list", lambda: dict(_walk(self.path)))
         return self._ask("list", lambda: dict(self.fs.find(self.path, detail=True)), {})
 
-    def names(self) -> list[str]:
+    def child_names(self) -> list[str]:
         """What is directly in this folder."""
         if self.is_local:
             return self._ask("list", lambda: os.listdir(self.path), [])
         # `ls` of a folder that is absent would list all of its parent in s3fs.
-        return list(dict.fromkeys(name.partition("/")[0] for name in self.files()))
+        return list(dict.fromkeys(name.partition("/")[0] for name in self.files_by_name()))
 
-    def files(self) -> dict[str, Any]:
-        """Like `find`, by the path below this folder."""
+    def files_by_name(self) -> dict[str, Any]:
+        """Like `files_by_path`, by the path below this folder."""
         prefix = self.path + "/"
-        return {path[len(prefix) :]: info for path, info in self.find().items() if path[len(prefix) :]}
+        return {path[len(prefix) :]: info for path, info in self.files_by_path().items() if path[len(prefix) :]}
 
     def check_names(self, names: Iterable[str]) -> None:
         """Refuses names that this store would take for others."""
@@ -122,14 +126,14 @@ class Location:
 
     def remove_all(self, names: Iterable[str]) -> None:
         """Files below this folder."""
-        self.each(lambda name: (self / name).remove(), names)
+        self.request_each(lambda name: (self / name).remove(), names)
 
     def remove_folder(self) -> None:
         """With all that it holds."""
         if self.is_local:
             self._ask("remove", lambda: shutil.rmtree(self.path), None)
         else:
-            self.remove_all(self.files())
+            self.remove_all(self.files_by_name())
             self.remove_if_empty()
 
     def remove_if_empty(self) -> None:
@@ -137,7 +141,7 @@ class Location:
             with suppress(Exception):
                 self.fs.rmdir(self.path)
 
-    def each(self, request: Callable[[T], object], items: Iterable[T]) -> None:
+    def request_each(self, request: Callable[[T], object], items: Iterable[T]) -> None:
         """Many at once on an object store. After a failure or Ctrl-C, none is left running."""
         if not self.fs.async_impl:
             for item in items:
@@ -157,7 +161,7 @@ class Location:
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         return self._ask("read", lambda: bytes(self.fs.cat_file(self.path, start=start, end=stop)))
 
-    def recall(self) -> bytes | None:
+    def read_if_present(self) -> bytes | None:
         """A small file, if it is there."""
         return self._ask("read", lambda: bytes(self.fs.cat_file(self.path, start=0)), None)
 
@@ -178,7 +182,7 @@ class Location:
                 return
             with self.guard("write", only_store=True):
                 upload = filesystems.upload(self.fs, self.path, expected_size)
-            yield cast(IO[bytes], _Sink(self, upload))
+            yield cast(IO[bytes], Sink(self, upload))
             with self.guard("write", only_store=True):
                 upload.close()
         except BaseException:
@@ -244,54 +248,8 @@ class Location:
                 os.close(descriptor)
 
 
-class Stream(io.RawIOBase):
-    """A file of known size, read by ranges."""
-
-    def __init__(self, location: Location, size: int) -> None:
-        self.location, self.size, self.position = location, size, 0
-
-    def fetch(self, start: int, out: memoryview) -> int:
-        data = self.location.read(start, start + len(out))[: len(out)]
-        out[: len(data)] = data
-        return len(data)
-
-    def readinto(self, out: Any) -> int:
-        view = memoryview(out).cast("B")[: max(0, self.size - self.position)]
-        count = self.fetch(self.position, view) if len(view) else 0
-        self.position += count
-        return count
-
-    def readall(self) -> bytes:
-        return self.read(max(0, self.size - self.position)) or b""
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
-        return self.position
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-
-class _Sink(io.RawIOBase):
-    """Guards each write, or a failure of the store could be blamed on the file that is being read."""
-
-    def __init__(self, location: Location, upload: Any) -> None:
-        self.location, self.upload, self.position = location, upload, 0
-
-    def write(self, data: Any) -> int:
-        with self.location.guard("write", only_store=True):
-            self.upload.write(view := memoryview(data))
-        self.position += view.nbytes
-        return view.nbytes
-
-    def tell(self) -> int:
-        return self.position
-
-    def writable(self) -> bool:
-        return True
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def version_of(info: Mapping[str, Any]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 import uuid
 from collections import Counter
@@ -43,8 +42,6 @@ class Writing:
     transform: Transform
     dtypes: Mapping[str, np.dtype[Any]]
     stage: Location
-    done: frozenset[str]
-    """The receipts that an earlier attempt left."""
     watcher: Watcher | None = None
 
 
@@ -58,15 +55,10 @@ class Receipt:
     resumed: int = 0
 
 
-def write_task(task: tuple[int, Sequence[Piece]], writing: Writing) -> Receipt:
-    """Every attempt writes under new names and the receipt comes last, so a task may run twice."""
-    number, pieces = task
-    place = writing.stage / f"{number}.receipt"
-    if place.name in writing.done:
-        return Receipt(**json.loads(place.read()) | {"resumed": 1})
+def write_task(pieces: Sequence[Piece], writing: Writing) -> Receipt:
+    """Every attempt writes under new names, so a task may run twice."""
     rows = [(piece, source) for piece in pieces for source in piece.slices]
     receipt: Receipt = blamed(lambda some: _write(some, writing), rows, lambda row: row[1].file)
-    place.write(json.dumps(vars(receipt)).encode())
     return receipt
 
 

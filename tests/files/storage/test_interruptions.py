@@ -113,12 +113,12 @@ def test_a_run_on_s3_that_is_stopped_resumes(
 def test_ctrl_c_waits_for_running_tasks_before_it_gives_up_the_claim(disk, monkeypatch):
     write_task, claims = parts.write_task, []
 
-    def slow(task, writing):
-        if task[0] == 0:
+    def slow(pieces, writing):
+        if pieces[0].name == NAMES[0]:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             time.sleep(0.3)
             claims.append(disk.read(".out.dnorm")["1.claim"])
-        return write_task(task, writing)
+        return write_task(pieces, writing)
 
     monkeypatch.setattr(parts, "write_task", slow)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
