@@ -193,7 +193,7 @@ def test_a_column_that_is_lacking_or_no_longer_numeric_is_refused_before_any_com
         with pytest.raises(dnorm.DataError, match=r"needs 'fare'.*Did you mean 'Fare'"):
             model.transform(wrap(pd.DataFrame({"Fare": [1.0]})))
         with pytest.raises(dnorm.DnormError, match=r"'fare' is .* not numeric"):
-            model.transform(wrap(pd.DataFrame({"fare": ["1"]})))
+            model.transform(wrap(pd.DataFrame({"fare": ["1"]}, dtype="string")))
 
 
 def test_an_array_never_rounds_a_column_that_is_left_alone():

@@ -20,6 +20,7 @@ from dnorm import sklearn as ours
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
 
+MAXABS_CLIPS = "clip" in preprocessing.MaxAbsScaler().get_params()  # not in scikit-learn 1.6
 CASES = [
     ("StandardScaler", {}),
     ("StandardScaler", {"with_mean": False}),
@@ -28,7 +29,7 @@ CASES = [
     ("MinMaxScaler", {}),
     ("MinMaxScaler", {"feature_range": (-2, 3), "clip": True}),
     ("MaxAbsScaler", {}),
-    ("MaxAbsScaler", {"clip": True}),
+    *[("MaxAbsScaler", {"clip": True})] * MAXABS_CLIPS,
     ("RobustScaler", {}),
     ("RobustScaler", {"with_centering": False}),
     ("RobustScaler", {"with_scaling": False}),
@@ -98,6 +99,8 @@ KINDS = {
 @pytest.mark.parametrize("name", NAMES)
 def test_parameters_and_defaults(name):
     mine, theirs = (estimator.get_params() for estimator in pair(name, {}))
+    if name == "MaxAbsScaler" and not MAXABS_CLIPS:
+        theirs["clip"] = False
     assert {key: value for key, value in mine.items() if key not in ("columns", "by", "unseen")} == theirs
 
 

@@ -1,5 +1,6 @@
 """Seeded tables, and the kinds of Parquet file that are made of them."""
 
+import inspect
 from decimal import Decimal
 
 import duckdb
@@ -7,6 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from tests.files.parquet import anatomy
 
@@ -16,6 +18,11 @@ DECIMALS = {"cents": pa.decimal128(7, 2), "mills": pa.decimal128(15, 3), "vast":
 NUMBERS = INTEGERS | FLOATS | DECIMALS
 CODECS = ["none", "snappy", "gzip", "brotli", "zstd", "lz4"]
 SMALL_PAGES = {"data_page_size": 200, "write_batch_size": 37}
+# The oldest pyarrow that dnorm admits reads what these options write, but does not have them.
+LACKING = {"bloom_filter_options", "max_rows_per_page"} - inspect.signature(pq.write_table).parameters.keys()
+needs_bloom_filters = pytest.mark.skipif(
+    "bloom_filter_options" in LACKING, reason="this pyarrow writes no bloom filter"
+)
 
 
 def numbers(rng, kind, rows, distinct, nulls=0.0, nans=0.0):
@@ -73,10 +80,19 @@ def parquet(table, **options):
     return sink.getvalue().to_pybytes()
 
 
+def if_known(**options):
+    return {name: value for name, value in options.items() if name not in LACKING}
+
+
+def pages_of(rows):
+    """Options that end a page after so many rows."""
+    return {"data_page_size": 1, "write_batch_size": rows}
+
+
 def indexed(*filtered):
     """Options for a file with everything that can describe a column."""
     blooms = {name: {"ndv": 300} for name in filtered}
-    return {"write_page_index": True, "write_page_checksum": True, "bloom_filter_options": blooms}
+    return if_known(write_page_index=True, write_page_checksum=True, bloom_filter_options=blooms)
 
 
 def by_pyarrow(**options):

@@ -97,7 +97,9 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    "damage", [pytest.param(name, marks=[samples.needs_bloom_filters] * ("bloom" in name)) for name in DAMAGE]
+)
 def test_a_damaged_file_is_named_and_nothing_is_published(source, damage):
     source.write_bytes(DAMAGE[damage]())
     assert_refused(source, source, "encrypted" if "encrypted" in damage else None)

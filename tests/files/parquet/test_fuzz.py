@@ -24,11 +24,12 @@ def originals():
     ways = [
         {"compression": "none"},
         {"compression": "none", "data_page_version": "2.0"},
-        {"compression": "snappy", "write_page_index": True, "bloom_filter_options": {"shop": {"ndv": 4}}},
+        {"compression": "snappy", "write_page_index": True}
+        | samples.if_known(bloom_filter_options={"shop": {"ndv": 4}}),
         {"compression": "zstd", "data_page_version": "2.0", "use_dictionary": False, "store_schema": False},
         {"compression": "lz4", "sorting_columns": [pq.SortingColumn(2)], "store_schema": False},
     ]
-    small = {"row_group_size": 30, "max_rows_per_page": 12, "write_batch_size": 6, "dictionary_pagesize_limit": 100}
+    small = {"row_group_size": 30, "dictionary_pagesize_limit": 100} | samples.pages_of(12)
     return [samples.parquet(table, **small, **way) for way in ways]
 
 

@@ -16,7 +16,7 @@ import dnorm
 from tests.files.parquet import anatomy
 from tests.files.parquet.anatomy import COLUMN_ORDERS, CREATED_BY, I64, ROW_GROUPS, SCHEMA, Int, List, Opaque
 from tests.files.parquet.checks import lowered, read, run_and_check, written
-from tests.files.parquet.samples import WRITERS, parquet, trips
+from tests.files.parquet.samples import WRITERS, needs_bloom_filters, parquet, trips
 
 SPARK = b"org.apache.spark.sql.parquet.row.metadata"
 UNKNOWN = {
@@ -32,6 +32,8 @@ UNKNOWN = {
     300: {1: List([{3: {9: Int(4, I64)}}]), 2: b"deep"},
     32767: b"an extension",
 }
+if int(pa.__version__.split(".")[0]) < 27:  # pyarrow reads the footer too, and older ones may not know Thrift's UUID
+    del UNKNOWN[24]
 BOTH_WAYS = pytest.mark.parametrize("compression", [None, "gzip"], ids=["copied", "re-encoded"])
 
 
@@ -97,6 +99,7 @@ def test_distrusted_statistics_do_not_become_trusted(tmp_path, out, writer):
     assert all(chunk[3][12].get(1) != b"z" for chunk in anatomy.chunks_of(out.read_bytes()))
 
 
+@needs_bloom_filters
 def test_a_bloom_filter_without_a_stated_length_is_copied(source, out):
     WRITERS["indexed"](trips(), source)
     footer = anatomy.footer_of(data := source.read_bytes())

@@ -13,7 +13,7 @@ import pytest
 
 import dnorm
 from tests.files.parquet.checks import lowered, read, written
-from tests.files.parquet.samples import WRITERS, trips
+from tests.files.parquet.samples import WRITERS, needs_bloom_filters, trips
 
 OPERATORS = {"<": operator.lt, ">=": operator.ge, "==": operator.eq}
 
@@ -104,6 +104,7 @@ def test_filters_find_nan_null_and_zero(source, out, dictionary):
         assert [row[0] for row in duckdb.execute(f"SELECT id FROM '{out}' WHERE {text}").fetchall()] == expected, text
 
 
+@needs_bloom_filters
 def test_a_copied_bloom_filter_still_excludes(source, out):
     WRITERS["indexed"](trips(), source)
     dnorm.run(source, out)

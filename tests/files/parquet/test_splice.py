@@ -1,6 +1,7 @@
 """Rewriting in place gives what decoding, transforming and writing with pyarrow gives."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -86,9 +87,7 @@ def test_any_file_is_rewritten_as_pyarrow_would(tmp_path_factory, seed, recipe, 
             run_and_check(out, folder / "back.parquet", result.model, inverse=True)
     assert_same_fit(result.model, table, recipe, **options)
     for name, target in zip(result.model.columns, checks.written(result.model), strict=True):
-        missing, lost = (
-            column.is_null(nan_is_null=True).to_numpy().sum() for column in (table[name], read(out)[target])
-        )
+        missing, lost = (pd.isna(column.to_numpy()).sum() for column in (table[name], read(out)[target]))
         assert (result.counts[name]["missing"], result.counts[name]["invalid"]) == (missing, lost - missing)
 
 
@@ -118,16 +117,15 @@ def test_a_row_group_larger_than_the_buffers(source, out, options):
     rng, rows = np.random.default_rng(1), 400_000
     shapes = {"dense": (rows, 0), "gaps": (rows, 0.3), "wide": (70_000, 0.01), "few": (3, 0)}
     table = pa.table({name: samples.numbers(rng, pa.float64(), rows, *shape) for name, shape in shapes.items()})
-    pq.write_table(
-        table, source, use_dictionary=["gaps", "wide", "few"], max_rows_per_page=rows, data_page_size=8 << 20
-    )
+    large = samples.if_known(max_rows_per_page=rows, data_page_size=8 << 20)
+    pq.write_table(table, source, use_dictionary=["gaps", "wide", "few"], **large)
     assert_same_fit(run_and_check(source, out, "robust", **options).model, table, "robust", **options)
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
 def test_thousands_of_pages_in_a_chunk(source, out, version):
     table = trips(2200).select(["id", "fare"])
-    pq.write_table(table, source, max_rows_per_page=1, dictionary_pagesize_limit=5000, data_page_version=version)
+    pq.write_table(table, source, dictionary_pagesize_limit=5000, data_page_version=version, **samples.pages_of(1))
     run_and_check(source, out)
 
 
