@@ -77,7 +77,7 @@ def _csv_table(table: Any, file: str) -> CsvOptions:
                 f"The recipe file {file} has the unknown CSV setting {name!r}.{did_you_mean(name, known)}"
             )
         kind, wanted = CSV_SETTINGS.get(name, (str, "text"))
-        if type(value) is not kind or (kind is list and not all(isinstance(text, str) for text in value)):
+        if type(value) is not kind or (isinstance(value, list) and not all(isinstance(text, str) for text in value)):
             raise RecipeError(f"In the recipe file {file}, {name} must be {wanted}, not {value!r}.")
     return CsvOptions(**table)
 
