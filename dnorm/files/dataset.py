@@ -19,9 +19,9 @@ from dnorm.files.listing import Listing, list_files
 from dnorm.files.parquet import groups, rows, values
 from dnorm.files.parquet.footer import reading
 from dnorm.files.partitions import key_types, with_keys
-from dnorm.files.shared import check_workers_read
 from dnorm.files.store import Location
 from dnorm.files.table import Slice, Survey, runs
+from dnorm.files.worker_checks import check_workers_read
 from dnorm.recipe.select import Field, check_width
 from dnorm.stats.summary import input_changed
 

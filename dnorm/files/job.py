@@ -21,9 +21,9 @@ from dnorm.files.listing import Listing, list_files
 from dnorm.files.outputs import Piece, check_choices, plan_outputs, plan_tasks
 from dnorm.files.parts import write_parts
 from dnorm.files.publish import Commit, Destination, Held, holds_source
-from dnorm.files.shared import check_workers_write
 from dnorm.files.stage import COMMIT, MODEL, OPEN, Stage, staging
 from dnorm.files.store import Location
+from dnorm.files.worker_checks import check_workers_write
 from dnorm.files.write import Receipt, Watcher
 from dnorm.model import codec
 from dnorm.model.apply import Transform
