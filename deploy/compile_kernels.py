@@ -1,14 +1,7 @@
 """Compiles all of dnorm's kernels for this processor, into DNORM_CACHE_DIR or the user's cache folder."""
 
-import importlib
-import pkgutil
+from dnorm.stats.native import address_of, all_kernels
 
-import dnorm
-from dnorm.stats.jit import KERNELS
-
-for package in ("stats", "files"):
-    for module in pkgutil.walk_packages([f"{dnorm.__path__[0]}/{package}"], f"dnorm.{package}."):
-        importlib.import_module(module.name)
-for compile_kernel in KERNELS:
-    compile_kernel()
-print(f"Compiled {len(KERNELS)} kernels.")
+for kernel in (kernels := all_kernels()):
+    address_of(kernel)
+print(f"Compiled {len(kernels)} kernels.")

@@ -12,17 +12,22 @@ from dnorm.stats.summary import Segments
 
 # The smallest kernel, since compiling is slow. It also says whether Numba was needed.
 SCRIPT = """
-import sys, numpy as np
+import pathlib, sys, numpy as np
+from dnorm.stats import native
 from dnorm.stats.tally import _occupied
+native.TRANSLATED = pathlib.Path(sys.argv[1])
+if sys.argv[2:]:
+    native.all_kernels = lambda: [_occupied.__wrapped__]
+    native.translate_all()
 out = np.zeros((2, 3), np.int64)
 print(_occupied(np.array([7, 2, 0, 0, 9, 5]), 3, *out), out[:, :2].tolist(), "numba" in sys.modules)
 """
 COMPILED, LOADED = (f"2 [[7, 9], [2, 5]] {compiled}" for compiled in (True, False))
 
 
-def run(cache, processes=1):
-    env = os.environ | {"DNORM_CACHE_DIR": str(cache)}
-    command = [sys.executable, "-c", SCRIPT]
+def run(cache, processes=1, translated="absent", build=False):
+    env = os.environ | {"DNORM_CACHE_DIR": str(cache)} | ({"NUMBA_OPT": "0"} if build else {})
+    command = [sys.executable, "-c", SCRIPT, translated, *["build"] * build]
     started = [subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) for _ in range(processes)]
     return [process.communicate()[0].strip() for process in started]
 
@@ -37,6 +42,11 @@ def test_processes_fill_an_empty_cache_at_once_and_a_damaged_one_is_mended(tmp_p
     damaged = kept.read_bytes()
     assert run(cache) == [COMPILED]
     assert kept.read_bytes() != damaged
+
+
+def test_a_first_run_of_a_built_package_needs_no_numba(tmp_path):
+    assert run(tmp_path / "builder", translated=tmp_path / "shipped", build=True) == [COMPILED]
+    assert run(tmp_path / "user", translated=tmp_path / "shipped") == [LOADED]
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):

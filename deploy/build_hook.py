@@ -1,0 +1,14 @@
+"""Runs when the package is built, and adds the kernels as LLVM's portable code, so a first run need not make it."""
+
+import os
+import subprocess
+import sys
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class TranslateKernels(BuildHookInterface):
+    def initialize(self, version, build_data):
+        command = [sys.executable, "-c", "from dnorm.stats.native import translate_all; translate_all()"]
+        subprocess.run(command, cwd=self.root, env=os.environ | {"NUMBA_OPT": "0"}, check=True)
+        build_data["artifacts"].append("/dnorm/stats/translated/")
