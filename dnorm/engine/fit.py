@@ -13,6 +13,7 @@ import numpy as np
 from dnorm.engine import scan as scans
 from dnorm.engine.scan import Gathered, Scan
 from dnorm.engine.tasks import Items, reduce_all
+from dnorm.engine.workers import least_worker_memory
 from dnorm.errors import DataError
 from dnorm.model.fitted import Fitted, FittedColumn
 from dnorm.model.groups import EVERYTHING, GroupTable
@@ -44,8 +45,8 @@ class Source(Protocol):
     @property
     def fields(self) -> Sequence[Field]: ...
 
-    def parts(self, columns: Sequence[str]) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
-        """At least one part, and the function that folds one. Only `columns` will be read."""
+    def parts(self, scan: Scan) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
+        """At least one part, and the function that folds one."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def fit(source: Source, plan: Plan, memory_limit: int | None = None, extra: Sequ
     """`extra` is gathered for every column in the first scan."""
 
     def read(scan: Scan, number: int) -> Gathered:
-        parts, fold = source.parts([*scan.asks, *plan.options.by])
+        parts, fold = source.parts(scan)
         return reduce_all(fold, scans.merge, parts, scan, f"Scan {number}")
 
     plan = replace(plan, always_scan=plan.always_scan or bool(extra))
@@ -96,7 +97,7 @@ def solve(
     extra: Sequence[Ask] = (),
 ) -> Fit:
     options, plans = plan.options, plan.columns
-    memory = memory_limit or (_free_memory() if options.by else sys.maxsize)
+    memory = memory_limit or (_least_memory() if options.by else sys.maxsize)
     budgets = [Budget(_room(plan, memory_limit), options.rank_error, known.rows, narrow) for narrow in (False, True)]
     columns: dict[str, FittedColumn] = {}
     waiting: Waiting[str] = Waiting()
@@ -148,8 +149,8 @@ def _finish(name: str, column: FittedColumn, rows: Ints, kept: _Kept) -> FittedC
     return column
 
 
-def _free_memory() -> int:
-    """With no limit given, a fit may use what this machine has free."""
+def _least_memory() -> int:
+    """With no limit given, a fit may use what this machine has free, and what each worker may."""
     import psutil
 
-    return int(psutil.virtual_memory().available)
+    return min(int(psutil.virtual_memory().available), least_worker_memory() or sys.maxsize)

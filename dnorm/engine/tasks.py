@@ -39,7 +39,7 @@ Items = Sequence[Any] | Upstream
 
 def current_client() -> Any:
     """The `distributed` client that would run a graph, or None."""
-    if "distributed" not in sys.modules:
+    if _local.get() or "distributed" not in sys.modules:
         return None
     from dask.base import get_scheduler
 
@@ -75,7 +75,7 @@ def reduce_all(function: Callable[[Any, Any], T], merge: Callable[..., T], items
     report = progress.get()
     with report(label, len(items)) if report else nullcontext(None) as advance:
         result: T
-        if client := None if _local.get() else current_client():
+        if client := current_client():
             result = _on_cluster(client, function, merge, items, shared, advance)
         elif len(items) > 1 or isinstance(items, Upstream):
             result = _on_this_machine(function, merge, items, shared, advance)

@@ -10,7 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from dnorm import __version__
-from dnorm.engine.tasks import _local, current_client
+from dnorm.engine.tasks import current_client
 from dnorm.errors import StorageError
 
 _checked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
@@ -55,7 +55,7 @@ def has_workers(client: Any, since: float) -> bool:
 
 def least_worker_memory() -> int | None:
     """The least memory limit among the current client's workers. None if tasks run here, or none has a limit."""
-    if _local.get() or not (client := current_client()):
+    if not (client := current_client()):
         return None
     await_workers(client)
     with reaching(client):

@@ -16,7 +16,7 @@ from dnorm.engine.tasks import Items
 from dnorm.errors import DataError
 from dnorm.files.csv.options import CsvOptions
 from dnorm.files.listing import Listing, list_files
-from dnorm.files.parquet import groups, rows, values
+from dnorm.files.parquet import groups, values, whole
 from dnorm.files.parquet.footer import reading
 from dnorm.files.partitions import key_types, with_keys
 from dnorm.files.store import Location
@@ -117,6 +117,10 @@ class Dataset:
         return [*self.listing.notes, *self.survey.notes]
 
     @cached_property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.survey.slices)
+
+    @cached_property
     def size(self) -> int:
         return sum(piece.size for piece in self.survey.slices)
 
@@ -124,10 +128,11 @@ class Dataset:
     def part_bytes(self) -> int:
         return min(max(self.size // PARTS * 63 // 64, PART_BYTES[0]), PART_BYTES[1])
 
-    def parts(self, columns: Sequence[str]) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
+    def parts(self, scan: Scan) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
         # Many columns are shared out between tasks, since every column of every part costs a summary.
-        shares = min(len(columns) // SHARE_COLUMNS, PARTS // 2) if self.listing.format == "parquet" else 1
-        size = self.part_bytes * (shares := max(shares, 1))
+        shares = min(len(scan.asks) // SHARE_COLUMNS, PARTS // 2) if self.listing.format == "parquet" else 1
+        shares = max(shares, 1)
+        size = self.part_bytes * shares * (2 if scan.options.by else 1)  # and every group costs one too
         cut = runs(self.survey.slices, lambda piece: max(piece.size, size // PART_FILES), size)
         return [Part(slices, share, shares) for share in range(shares) for slices in cut], _fold
 
@@ -166,7 +171,7 @@ def _batches(slices: Sequence[Any], scan: Scan) -> Iterator[Batch]:
     columns, by = [*scan.asks], scan.options.by
     if isinstance(slices[0], groups.ParquetSlice):
         for window in groups.windows(slices, [*columns, *by]):
-            yield from rows.batches(window, columns, by) if by else values.batches(window, columns)
+            yield from whole.batches(window, columns, by) if by else values.batches(window, columns)
         return
     for piece in slices:
         for batch in piece.read_for(columns, False, [*columns, *by]):

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dnorm.engine.containers.arrow import pandas_indexes
+from dnorm.engine.containers.schema import pandas_indexes
 from dnorm.errors import DataError, OutputError, RecipeError
 from dnorm.files.dataset import PART_FILES, Dataset
 from dnorm.files.listing import ENDING, Format, format_of

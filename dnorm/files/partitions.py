@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from dnorm.engine.containers.arrow import array_of
 from dnorm.files.table import File
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -56,7 +57,7 @@ def _repeated(value: int | str | None, rows: int) -> pa.Array:
     if value is None:
         return pa.nulls(rows)
     if isinstance(value, int):
-        return pa.Array.from_buffers(pa.int64(), rows, [None, pa.py_buffer(np.full(rows, value, np.int64))])
+        return array_of(np.full(rows, value, np.int64))
     data = value.encode(errors="backslashreplace")
     one = pa.StringArray.from_buffers(1, pa.py_buffer(np.array([0, len(data)], np.int32)), pa.py_buffer(data))
     return pa.repeat(one[0], rows)

@@ -8,7 +8,8 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from dnorm.engine.containers.arrow import ArrowTable, like, output_schema
+from dnorm.engine.containers.arrow import ArrowTable, like
+from dnorm.engine.containers.schema import output_schema
 from dnorm.errors import DataError
 from dnorm.files.outputs import Piece
 from dnorm.files.parquet import codecs, decode

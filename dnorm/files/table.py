@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -37,6 +37,9 @@ class Slice(Protocol):
     def file(self) -> File: ...
 
     @property
+    def rows(self) -> int: ...
+
+    @property
     def size(self) -> int:
         """About how many bytes it holds, to balance tasks."""
 
@@ -66,3 +69,16 @@ def runs(items: Iterable[T], size: Callable[[T], int], least: int) -> list[list[
         found[-1].append(item)
         total += size(item)
     return found
+
+
+def tables_of(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.Table]:
+    """The batches' rows, in tables that each reach `least` bytes, but for the last."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        if (size := size + batch.nbytes) >= least:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)

@@ -28,16 +28,13 @@ class Interp(Op):
 
     def forward(self, x: Floats, out: Floats, groups: Groups) -> None:
         knots, first, last = self._table(groups)
-        low, high = knots.take(first), knots.take(first + last)
-        inside = x.clip(low, high)
+        inside = x.clip(knots.take(first), knots.take(first + last))
         index, left, right = self._between(inside, first)
-        level = np.divide(inside - left, np.subtract(right, left, out=right), out=right)
-        level += index - first
         tied = np.flatnonzero(inside == left)
+        level = np.divide(np.subtract(inside, left, out=inside), np.subtract(right, left, out=right), out=right)
+        level += index if len(self.knots) == 1 else index - first
         level[tied] = self._tie_levels.take(index[tied])
-        np.divide(level, last, out=out)
-        out[inside == high] = 1.0
-        out[inside == low] = 0.0
+        np.divide(level, np.maximum(last, 1), out=out)
 
     def inverse(self, x: Floats, out: Floats, groups: Groups) -> None:
         knots, first, last = self._table(groups)
@@ -53,10 +50,10 @@ class Interp(Op):
 
     @cached_property
     def _tie_levels(self) -> Floats:
-        """For the last of some equal knots, the middle of their numbers."""
-        numbers = np.arange(self.knots.shape[1])
-        starts = np.where(np.diff(self.knots, prepend=np.nan) == 0, 0, numbers)
-        return np.ravel((np.maximum.accumulate(starts, axis=1) + numbers) / 2)
+        """For the last of some equal knots, the middle of their numbers; or the end that they reach."""
+        numbers, last = np.arange(self.knots.shape[1]), np.maximum(self.used[:, None] - 1, 0)
+        starts = np.maximum.accumulate(np.where(np.diff(self.knots, prepend=np.nan) == 0, 0, numbers), axis=1)
+        return np.where(starts == 0, 0.0, np.where(numbers >= last, last, (starts + numbers) / 2)).ravel()
 
     def _between(self, x: Floats, first: Any) -> tuple[Ints, Floats, Floats]:
         """The last knot that is not above each value, as its place and its value, and the knot after it."""

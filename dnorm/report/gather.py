@@ -92,8 +92,8 @@ def fitted_range(column: FittedColumn) -> tuple[float, float] | None:
 
 
 def scan_once(source: Source, asks: Mapping[str, Sequence[Ask]], by: tuple[str, ...] = ()) -> scans.Gathered:
-    parts, fold = source.parts([*asks, *by])
     scan = scans.Scan(asks, Options(by=by, invalid="missing"), None, sys.maxsize)
+    parts, fold = source.parts(scan)
     found = reduce_all(fold, scans.merge, parts, scan, "Scan")
     if not found.rows.any():
         raise DataError("The input has no rows, so there is nothing to look at.")

@@ -14,6 +14,8 @@ from dnorm.stats.sketch import Approximate, Sketch
 from dnorm.stats.summary import Ask, Budget, Rounds, input_changed, starts_of
 from dnorm.stats.tally import Brackets, Count, Tally
 
+CROWDING = 8
+"""A bucket in the thick of the data holds about this many times its even share of the rows."""
 LEAST_SPLIT = 16
 """Each later scan splits a bracket at least this many ways, which bounds the number of scans."""
 
@@ -74,11 +76,7 @@ class Quantiles:
         return 1 if budget.rank_error else 2
 
     def rounds(self, view: tuple[Op, ...], budget: Budget) -> Rounds[Neighbours]:
-        probe = (
-            Approximate(budget.rank_error)
-            if budget.rank_error
-            else Count(budget.room // 2, 4 * LEAST_SPLIT, budget.first_cap)
-        )
+        probe = Approximate(budget.rank_error) if budget.rank_error else self._first_count(budget)
         (summary,) = yield [Ask(view, probe)]
         rows = _totals(summary)
         position = np.maximum(rows - 1, 0)[:, None] * self._levels(rows)
@@ -90,6 +88,13 @@ class Quantiles:
             values = yield from self._narrow(view, summary, ranks, budget)
         values[rows == 0] = np.nan
         return Neighbours(rows, values[:, : self.width], values[:, self.width :], position - below)
+
+    def _first_count(self, budget: Budget) -> Count:
+        # Where the rows are known: enough buckets that those with a wanted rank hold few, and fit in the next scan.
+        coarse = budget.rows and max(
+            1024 * (self.width + 1), CROWDING * self.width * budget.rows // max(1, budget.room)
+        )
+        return Count(budget.room // 2, 4 * LEAST_SPLIT, budget.first_cap, coarse=coarse)
 
     def _levels(self, rows: Ints) -> Floats:
         levels = [np.broadcast_to(self.levels, (len(rows), len(self.levels)))]

@@ -64,6 +64,8 @@ class Count:
     most: int
     """Bounds on the buckets of one group."""
     within: Brackets | None = None
+    coarse: int | None = None
+    """A lower bound than `most` for buckets that are not single values. Fewer are quicker to count."""
 
     @property
     def group_bytes(self) -> int:
@@ -83,6 +85,7 @@ class TallyGatherer:
         tables = max(1, int(self.counted.sum()))
         share = 1 << max(0, (probe.room >> (tables - 1).bit_length()).bit_length() - 1)
         self.cap = 1 << (max(2, probe.least, min(probe.most, share)) - 1).bit_length()
+        self.coarse = min(self.cap, 1 << ((probe.coarse or self.cap) - 1).bit_length())
         self.tables = np.zeros(tables * self.cap * 4, np.int64)
         self.state = np.zeros((tables, 2), np.int64)  # shift, occupied slots
 
@@ -119,7 +122,7 @@ class TallyGatherer:
         final: bool = False,
     ) -> None:
         # A table may run half over its cap until the end, which saves most of the coarsening.
-        full = self.cap if final else self.cap * 3 // 2
+        limits = self.cap, self.coarse, 2 if final else 3
         tables, scratch = self.table_of[groups], np.empty(4 * self.cap + 3 * RUN, np.int64)
         segments = bits, weights, len(weights), starts, tables, len(tables)
         _count(
@@ -128,8 +131,7 @@ class TallyGatherer:
             largest,
             self.tables,
             self.state,
-            self.cap,
-            full,
+            *limits,
             scratch,
             np.empty(8 * self.cap, np.uint8),
         )
@@ -142,8 +144,8 @@ def _flip(bits: Any) -> Any:
 
 
 @helper()
-def _home(bucket: int, mask: int) -> int:
-    """Neighbouring buckets, the usual case, never collide. Negative ones start half a table away."""
+def _place(bucket: int, mask: int) -> int:
+    """Neighbouring buckets never collide. Negative ones start half a table away."""
     sign = bucket >> 63
     return ((bucket ^ sign) + (sign & ((mask + 1) >> 1))) & mask
 
@@ -154,9 +156,9 @@ def _hash(bucket: int) -> int:
 
 
 @helper()
-def _insert(tables: Ints, base: int, mask: int, bucket: int, count: int) -> bool:
-    """Returns whether the bucket is new."""
-    slot = _home(bucket, mask)
+def _insert(tables: Ints, base: int, mask: int, shift: int, bucket: int, count: int) -> bool:
+    """Returns whether the bucket is new. Its home is its place; or at shift 0, with no neighbours, its hash."""
+    slot = _place(bucket, mask) if shift else _hash(bucket) & mask
     if (tables[base + 2 * slot] != bucket) & (tables[base + 2 * slot + 1] != 0):
         slot = _hash(bucket) & mask
         step = _hash(bucket + 1) >> 4 | 1
@@ -169,17 +171,19 @@ def _insert(tables: Ints, base: int, mask: int, bucket: int, count: int) -> bool
 
 
 @helper()
-def _add_known(tables: Ints, base: int, mask: int, bits: Ints, start: int, shift: int, work: Ints) -> int:
-    """The usual case: of RUN values, counts those whose buckets are at home, and returns how many are not.
+def _add_known(tables: Ints, base: int, mask: int, bits: Ints, start: int, run: int, shift: int, work: Ints) -> int:
+    """The usual case: of a run of values, counts those whose buckets are at home, and returns how many are not.
 
     Their places in the run are left in `work`. Up to a shift of 52, no bucket that is present holds inf or NaN.
     """
-    for i in range(RUN):  # a loop of its own, so that it can use vectors
-        sign = bits[start + i] >> 63
+    for i in range(run):  # loops of their own, so that they can use vectors
         size = int(np.int64(np.uint64(bits[start + i] & MAGNITUDE) >> np.uint64(shift)))
-        work[RUN + i], work[2 * RUN + i] = size ^ sign, base + 2 * ((size + (sign & ((mask + 1) >> 1))) & mask)
+        work[RUN + i] = size ^ (bits[start + i] >> 63)
+        work[2 * RUN + i] = base + 2 * _place(work[RUN + i], mask)
+    for i in range(0 if shift else run):
+        work[2 * RUN + i] = base + 2 * (_hash(work[RUN + i]) & mask)
     missed = 0
-    for i in range(0, RUN, 4):
+    for i in range(0, run, 4):
         # All loads come before any store, since many processors make a load wait for earlier stores' addresses.
         p, q, r, s = work[2 * RUN + i], work[2 * RUN + i + 1], work[2 * RUN + i + 2], work[2 * RUN + i + 3]
         a, b, c, d = work[RUN + i], work[RUN + i + 1], work[RUN + i + 2], work[RUN + i + 3]
@@ -195,32 +199,34 @@ def _add_known(tables: Ints, base: int, mask: int, bits: Ints, start: int, shift
 
 
 @helper()
-def _coarsen(tables: Ints, state: Ints, table: int, cap: int, floor: int, scratch: Ints, seen: Bytes) -> None:
-    """Refills a table at the smallest shift, from `floor` up, that leaves at most `cap` buckets."""
+def _coarsen(
+    tables: Ints, state: Ints, table: int, cap: int, most: int, floor: int, scratch: Ints, seen: Bytes
+) -> None:
+    """Refills a table at the smallest shift, from `floor` up, that leaves at most `most` buckets."""
     base, mask, shift, entries = table * cap * 4, cap * 2 - 1, state[2 * table], 0
     for slot in range(base, base + cap * 4 if state[2 * table + 1] else base, 2):
         scratch[2 * entries] = tables[slot]
         scratch[2 * entries + 1] = tables[slot + 1]
         entries += tables[slot + 1] != 0
     # The first coarsening is a long way. Distinct hashes are quick to count, and never outnumber the buckets.
-    high = 63 if shift == 0 and entries > cap else floor
+    high = 63 if shift == 0 and entries > most else floor
     while floor < high:
         trial, used = (floor + high) >> 1, 0
-        for i in range(8 * cap):
+        for i in range(8 * most):
             seen[i] = 1
         for i in range(entries):
-            slot = _hash(scratch[2 * i] >> trial) & (8 * cap - 1)
+            slot = _hash(scratch[2 * i] >> trial) & (8 * most - 1)
             used += seen[slot]
             seen[slot] = 0
-        floor, high = (trial + 1, high) if used > cap else (floor, trial)
-    used = cap + 1 if entries else 0
-    while used > cap:
+        floor, high = (trial + 1, high) if used > most else (floor, trial)
+    used = most + 1 if entries else 0
+    while used > most:
         used = 0
         for slot in range(base, base + cap * 4):
             tables[slot] = 0
         for i in range(entries):
-            used += _insert(tables, base, mask, scratch[2 * i] >> (floor - shift), scratch[2 * i + 1])
-        floor += used > cap
+            used += _insert(tables, base, mask, floor, scratch[2 * i] >> (floor - shift), scratch[2 * i + 1])
+        floor += used > most
     state[2 * table] = floor
     state[2 * table + 1] = used
 
@@ -238,32 +244,40 @@ def _count(
     tables: Ints,
     state: Ints,
     cap: int,
-    full: int,
+    coarse: int,
+    halves: int,
     scratch: Ints,
     seen: Bytes,
 ) -> int:
-    """Counts each segment at a shift of at least its floor, and skips magnitudes above `largest`."""
+    """Counts each segment at a shift of at least its floor, and skips magnitudes above `largest`.
+
+    A table is full at so many `halves` of its cap, which is `coarse` at any shift but 0.
+    """
     for segment in range(segments):
         table, i, stop = table_of[segment], starts[segment], starts[segment + 1]
         base, mask = table * cap * 4, cap * 2 - 1
         while True:
-            floor = state[2 * table] + (state[2 * table + 1] > full)
+            floor = state[2 * table] + (state[2 * table + 1] > (coarse if state[2 * table] else cap) * halves // 2)
             floor = floors[segment] if floors[segment] > floor else floor
             if floor > state[2 * table]:
-                _coarsen(tables, state, table, cap, floor, scratch, seen)
+                _coarsen(tables, state, table, cap, coarse, floor, scratch, seen)
             if i == stop:
                 break
             shift, used = state[2 * table], state[2 * table + 1]
+            full = (coarse if shift else cap) * halves // 2
             if not tables[base + 1]:  # the first slot, if empty, would look like bucket 0, whose home it is
                 tables[base] = 1
             while i < stop and used <= full:
-                quick = i + RUN <= stop and used + RUN < 2 * cap and shift <= 52 and not weighted
-                left = _add_known(tables, base, mask, bits, i, shift, scratch) if quick else 1
+                run = RUN if i + RUN <= stop else (stop - i) & ~3
+                quick = run > 0 and used + run < 2 * cap and shift <= 52 and not weighted
+                left = _add_known(tables, base, mask, bits, i, run, shift, scratch) if quick else 1
                 for k in range(left):
                     j = i + scratch[k] if quick else i
                     if bits[j] & MAGNITUDE <= largest:
-                        used += _insert(tables, base, mask, _flip(bits[j]) >> shift, weights[j] if weighted else 1)
-                i += RUN if quick else 1
+                        used += _insert(
+                            tables, base, mask, shift, _flip(bits[j]) >> shift, weights[j] if weighted else 1
+                        )
+                i += run if quick else 1
             state[2 * table + 1] = used
     return 0
 

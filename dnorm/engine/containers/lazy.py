@@ -22,8 +22,8 @@ class DaskFrame:
         self.data = data
         self.fields = _partition(data._meta).fields
 
-    def parts(self, columns: Sequence[str]) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
-        chosen = self.data if self.data.ndim == 1 else self.data[self._labels(columns)]
+    def parts(self, scan: Scan) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
+        chosen = self.data if self.data.ndim == 1 else self.data[self._labels([*scan.asks, *scan.options.by])]
         return _upstream(chosen.to_delayed()), _fold
 
     def apply(self, transform: Transform) -> Any:
@@ -55,7 +55,7 @@ class DaskArray:
         self.empty = NumpyArray(np.empty((0, *data.shape[1:]) if data.ndim else (), data.dtype))
         self.fields = self.empty.fields
 
-    def parts(self, columns: Sequence[str]) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
+    def parts(self, scan: Scan) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
         return _upstream(self.data.to_delayed().ravel()), _fold
 
     def apply(self, transform: Transform) -> Any:

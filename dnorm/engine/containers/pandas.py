@@ -131,12 +131,9 @@ class PandasFrame(Table):
             if kept is True:
                 pieces.append(self.frame.iloc[:, first : first + 1 + len(rest)])
                 continue
-            values = self._like(transform, slots[first], results[slots[first]])
-            pieces.append(
-                pd.DataFrame(
-                    np.transpose(values.base) if isinstance(values, np.ndarray) else {0: values}, index, copy=False
-                )
-            )
+            own: Any = results[slots[first]]
+            other = self._like(transform, slots[first], own)
+            pieces.append(pd.DataFrame(own.base.T if other is own else {0: other}, index, copy=False))
         # The pieces share one index, so nothing is aligned.
         out = pieces[0] if len(pieces) == 1 else pd.concat(pieces or [self.frame], axis=1, ignore_index=True)
         labels = self.frame.columns

@@ -57,7 +57,7 @@ class Table(ABC):
     def fold(self, rows: range, scan: Scan) -> Gathered:
         return fold(self.batches(rows, [*scan.asks], scan.options.by), scan)
 
-    def parts(self, columns: Sequence[str]) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
+    def parts(self, scan: Scan) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
         return self._spans(max(TASK_ROWS, self.rows // TASKS)), self.fold
 
     def check(self, transform: Transform) -> None:

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dnorm.engine.containers.arrow import array_of
 from dnorm.files.csv import lexer
 from dnorm.files.csv.lexer import BLANK, EITHER, FOREIGN, FRACTION, INEXACT, MARKED, ODD, RESPELT, WORD, ZEROS
 from dnorm.files.csv.options import CsvOptions
@@ -42,10 +43,15 @@ def _offsets(text: pa.Array) -> NDArray[np.int32]:
     return np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
 
 
-def bytes_of(text: pa.Array) -> bytes:
-    """All the cells, end to end: searching these is many times faster than any kernel."""
+def view_of(text: pa.Array) -> memoryview:
+    """All the cells, end to end."""
     offsets = _offsets(text)
-    return bytes(memoryview(text.buffers()[2] or b"")[offsets[0] : offsets[-1]])
+    return memoryview(text.buffers()[2] or b"")[offsets[0] : offsets[-1]]
+
+
+def bytes_of(text: pa.Array) -> bytes:
+    """Searching these is many times faster than any of Arrow's kernels."""
+    return bytes(view_of(text))
 
 
 def translate(text: pa.Array, old: bytes, new: bytes) -> pa.Array:
@@ -103,7 +109,7 @@ class _Lexed:
                 values = text.cast(pa.float64())
         else:
             plain = self.values if self.flags & FRACTION else self.values.astype(np.int64)
-            values = pa.Array.from_buffers(pa.from_numpy_dtype(plain.dtype), len(plain), [valid, pa.py_buffer(plain)])
+            values = array_of(plain, valid)
         for code in options.na_values:  # -200 means -200.0 too.
             with suppress(pa.ArrowInvalid):
                 number = strings(code.replace(",", "."))

@@ -9,7 +9,7 @@ from typing import IO, Any, cast
 import numpy as np
 import pyarrow as pa
 
-from dnorm.engine.containers.arrow import numpy_dtype
+from dnorm.engine.containers.arrow import array_of, values_of
 from dnorm.files.store import Location
 from dnorm.model.values import Array
 
@@ -45,7 +45,7 @@ def read_kept(kept: Location, names: Collection[str]) -> Iterator[pa.RecordBatch
 def _narrowed(column: pa.Array) -> tuple[pa.Array, int | None]:
     if column.type == pa.string():
         return column, None
-    whole = values = _values(column)
+    whole = values = values_of(column)
     places = None
     with np.errstate(all="ignore"):
         if values.dtype.kind == "f":
@@ -62,18 +62,13 @@ def _narrowed(column: pa.Array) -> tuple[pa.Array, int | None]:
 
 def _restored(column: pa.Array, field: pa.Field) -> pa.Array:
     if field.metadata:
-        return _like(column, _widened(_values(column), int(field.metadata[PLACES])))
-    return _like(column, _values(column).astype(np.int64, copy=False)) if pa.types.is_integer(column.type) else column
+        return _like(column, _widened(values_of(column), int(field.metadata[PLACES])))
+    return _like(column, values_of(column).astype(np.int64, copy=False)) if pa.types.is_integer(column.type) else column
 
 
 def _widened(whole: Array, places: int) -> Array:
     return whole / 10.0**places
 
 
-def _values(column: pa.Array) -> Array:
-    return np.frombuffer(column.buffers()[1], numpy_dtype(column.type), len(column))
-
-
 def _like(column: pa.Array, values: Array) -> pa.Array:
-    buffers = [column.buffers()[0], pa.py_buffer(values)]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers, column.null_count)
+    return array_of(values, column.buffers()[0])

@@ -98,6 +98,7 @@ class CsvSlice:
     """A span whose types are settled."""
 
     span: Span
+    rows: int
     dialect: Dialect
     options: CsvOptions
     schema: pa.Schema

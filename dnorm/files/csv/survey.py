@@ -230,7 +230,7 @@ def survey(
         relative = file.layout.file.relative
         schemas[relative] = schema = pa.schema([fields[name][0] for name in file.names])
         dialect = replace(file.layout.dialect, decimal=marks.get(relative, "."))
-        slices += [CsvSlice(s.span, dialect, options, schema, digits, s.kept, s.forms) for s in file.scans]
+        slices += [CsvSlice(s.span, s.rows, dialect, options, schema, digits, s.kept, s.forms) for s in file.scans]
     # A fit that took 1.234 for a fraction has chosen the point, and one that saw only integers has not.
     used = {
         mark or "."

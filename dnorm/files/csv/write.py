@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import bz2
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dnorm.engine.containers.arrow import array_of, validity, values_of
 from dnorm.errors import DataError
-from dnorm.files.csv.cells import bytes_of, strings, translate
+from dnorm.files.csv.cells import bytes_of, strings, translate, view_of
 from dnorm.files.csv.options import Dialect
+from dnorm.files.table import tables_of
+from dnorm.model.values import Array
+from dnorm.stats.distinct import distinct
 
-_CELLS_AT_ONCE = 1 << 20
+_TABLE_BYTES, _CELLS_AT_ONCE = 24 << 20, 1 << 17
 
 
 def _join(*parts: pa.Array | str, by: str = "") -> pa.Array:
@@ -32,37 +37,50 @@ def _quoted(text: pa.Array, delimiter: str) -> pa.Array:
     return pc.if_else(needed, _join('"', pc.replace_substring(text, '"', '""'), '"'), text)
 
 
-def _text(values: pa.Array, dialect: Dialect) -> pa.Array:
+def _texts(values: pa.Array, dialect: Dialect) -> tuple[pa.Array, Array]:
+    """Some texts, and for each value the index of its own."""
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     if pa.types.is_float16(values.type):
         values = values.cast(pa.float32())
+    indices: Array = np.arange(len(values), dtype=np.int32)
     if not pa.types.is_floating(values.type):
         text = values.cast(pa.string())
         if pa.types.is_duration(values.type):
             text = pc.binary_join_element_wise(text, *strings(values.type.unit, ""))
-        return _quoted(_marked(text, dialect) if pa.types.is_decimal(values.type) else text, dialect.delimiter)
+        return _marked(text, dialect) if pa.types.is_decimal(values.type) else text, indices
     # Finding a float's shortest digits costs far more than finding out that it has come before.
-    bits = values.view(pa.int64() if values.type == pa.float64() else pa.int32()).dictionary_encode()
-    text = bits.dictionary.view(values.type).cast(pa.string())
+    if found := distinct(values_of(values)):
+        indices = np.where(validity(values), found[1], len(found[0])) if values.null_count else found[1]
+        values = pa.concat_arrays([array_of(found[0]), pa.nulls(1, values.type)])
+    text = values.cast(pa.string())
     # Arrow writes 1.0 as 1, which would be read back as an integer.
     if (bare := pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).true_count:
         text = _join(text, pc.if_else(bare, *strings(".0", "")))
-    return _quoted(_marked(text, dialect), dialect.delimiter).take(bits.indices)
+    return _marked(text, dialect), indices
 
 
 def _marked(numbers: pa.Array, dialect: Dialect) -> pa.Array:
     return numbers if dialect.decimal == "." else translate(numbers, b".", b",")
 
 
-def _lines(columns: list[pa.Array], dialect: Dialect) -> bytes:
-    if len(columns) == 1:  # Readers skip an empty line.
-        text = _join(columns[0])
-        columns = [pc.if_else(pc.equal(text, strings("")[0]), strings('""')[0], text)]
-    last = _join(columns[-1], dialect.newline)
-    return bytes_of(_join(*columns[:-1], last, by=dialect.delimiter + " " * dialect.spaced))
+def _lines(columns: Sequence[pa.Array], dialect: Dialect) -> Iterator[memoryview]:
+    """With its delimiter or newline on each text, taking the texts in the order of the cells spells the lines."""
+    ends = [dialect.delimiter + " " * dialect.spaced] * (len(columns) - 1) + [dialect.newline]
+    texts, cells, before = [], np.empty((len(columns), len(columns[0])), np.int32), 0
+    for column, end, own in zip(columns, ends, cells, strict=True):
+        text, indices = _texts(column, dialect)
+        text = _quoted(text, dialect.delimiter)
+        if len(columns) == 1:  # Readers skip an empty line.
+            text = pc.if_else(pc.equal(_join(text), strings("")[0]), strings('""')[0], text)
+        texts.append(_join(text, end))
+        np.add(indices, before, out=own)
+        before += len(text)
+    every, step = pa.concat_arrays(texts), max(1, _CELLS_AT_ONCE // len(columns))
+    for row in range(0, cells.shape[1], step):
+        yield view_of(pc.take(every, array_of(cells[:, row : row + step].ravel("F")), boundscheck=False))
 
 
 def check_writable(schema: pa.Schema) -> None:
@@ -91,10 +109,10 @@ def write_csv(
     elif stem.endswith(".csv") and form.tsv:
         form = replace(form, delimiter="," if form.decimal == "." else ";")
 
-    def emit(data: bytes) -> None:
+    def emit(data: bytes | memoryview) -> None:
         if form.encoding != "utf-8":
             try:
-                data = data.decode().encode(form.encoding)
+                data = str(data, "utf-8").encode(form.encoding)
             except UnicodeEncodeError as error:
                 raise DataError(
                     f"Cannot write {error.object[error.start]!r} to {name} in its source's encoding, "
@@ -111,10 +129,9 @@ def write_csv(
         start = ("\ufeff" * form.bom + f"sep={form.delimiter}{form.newline}" * form.sep_line).encode()
         if form.header and schema.names:
             labels = dict(form.labels)
-            names = _quoted(strings(*(labels.get(label, label) for label in schema.names)), form.delimiter)
-            start += _lines([names[index : index + 1] for index in range(len(names))], form)
+            names = strings(*(labels.get(label, label) for label in schema.names))
+            start += b"".join(_lines([names[index : index + 1] for index in range(len(names))], form))
         emit(start)
-    step = max(_CELLS_AT_ONCE // max(len(schema), 1), 1024)
-    for batch in batches if schema.names else ():
-        for row in range(0, batch.num_rows, step):
-            emit(_lines([_text(column, form) for column in batch.slice(row, step).columns], form))
+    for table in tables_of(batches if schema.names else (), _TABLE_BYTES):
+        for lines in _lines([column.combine_chunks() for column in table.columns], form):
+            emit(lines)

@@ -12,10 +12,11 @@ import numpy as np
 from dnorm.files.parquet import pages as page
 from dnorm.files.parquet import thrift
 from dnorm.files.parquet.codecs import Packer
-from dnorm.files.parquet.dictionary import distinct, index_page
 from dnorm.files.parquet.footer import DOUBLE, FLOAT
+from dnorm.files.parquet.hybrid import index_page
 from dnorm.files.parquet.thrift import i32, varint
 from dnorm.model.values import Array, Mask
+from dnorm.stats.distinct import distinct
 
 Piece = bytes | memoryview
 PAGE_ROWS = 1 << 16

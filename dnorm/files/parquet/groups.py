@@ -72,6 +72,7 @@ class ParquetSlice:
     stop: int
     """The metadata of `count` row groups lies between `start` and `stop`."""
     count: int
+    rows: int
     size: int
 
     def row_groups(self, reader: Reader) -> list[RowGroup]:
@@ -126,9 +127,11 @@ def slices_of(file: File) -> list[ParquetSlice]:
         layout, end, groups = read_footer(reader)
         layout.leaves  # noqa: B018 - a schema that cannot be read is found while its file is known
     return [
-        ParquetSlice(file, layout, end, run[0][0], run[-1][1], len(run), sum(group[3] for group in run))
+        ParquetSlice(
+            file, layout, end, run[0][0], run[-1][1], len(run), *(sum(group[n] for group in run) for n in (2, 3))
+        )
         for run in runs(groups.tolist(), lambda group: group[3] + 200 * layout.width, SLICE_BYTES)
-    ] or [ParquetSlice(file, layout, end, 0, 0, 0, 0)]
+    ] or [ParquetSlice(file, layout, end, 0, 0, 0, 0, 0)]
 
 
 def windows(slices: Iterable[ParquetSlice], columns: Sequence[str] | None = None) -> Iterator[list[RowGroup]]:

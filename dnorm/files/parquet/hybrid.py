@@ -1,10 +1,12 @@
-"""Parquet's hybrid of repeated and bit-packed runs, in which levels and dictionary indices come. For kernels."""
+"""Parquet's hybrid of repeated and bit-packed runs, in which levels and dictionary indices come."""
 
 from __future__ import annotations
 
-from dnorm.files.parquet.thrift import read_varint
+import numpy as np
+
+from dnorm.files.parquet.thrift import read_varint, varint
 from dnorm.model.values import Ints
-from dnorm.stats.jit import Bytes, helper
+from dnorm.stats.jit import Bytes, Int32s, helper, kernel
 from dnorm.stats.words import load
 
 
@@ -94,3 +96,26 @@ def unpack_runs(data: Bytes, at: int, width: int, wanted: int, table: Ints, firs
             for i in range(length):
                 out[done + i] = table[first + (_bits(data, 8 * start + i * width) & mask)]
         done, wanted = done + length, wanted - length
+
+
+def index_page(codes: Int32s, entries: int) -> memoryview:
+    """The width in bits, and one bit-packed run."""
+    width, eights = max(1, (entries - 1).bit_length()), -(-len(codes) // 8)
+    words = np.zeros(eights * width // 8 + 2, np.int64)
+    _pack(codes, len(codes), width, words)
+    head = bytes([width]) + varint(eights << 1 | 1) * bool(eights)
+    return memoryview(b"".join([head, words.view(np.uint8).data[: eights * width]]))
+
+
+@kernel
+def _pack(codes: Int32s, count: int, width: int, words: Ints) -> int:
+    word = filled = at = 0
+    for i in range(count):
+        code = int(np.int64(codes[i]))
+        word |= code << filled
+        filled += width
+        if filled >= 64:
+            words[at], filled, at = word, filled - 64, at + 1
+            word = code >> (width - filled)
+    words[at] = word
+    return at

@@ -15,8 +15,8 @@ from dnorm.files.parquet.encode import NewChunk, Piece
 from dnorm.files.parquet.groups import RowGroup
 from dnorm.files.parquet.pages import read_pages, scratch
 from dnorm.files.parquet.repack import repack
-from dnorm.files.parquet.rows import whole_column
 from dnorm.files.parquet.values import ColumnReader
+from dnorm.files.parquet.whole import whole_column
 from dnorm.files.partitions import with_keys
 from dnorm.model.apply import Ledger, Mapped, Transform
 from dnorm.model.ops import Groups

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from dnorm.engine.containers.arrow import mend_metadata, retyped
+from dnorm.engine.containers.schema import mend_metadata, retyped
 from dnorm.files.parquet import thrift
 from dnorm.files.parquet.encode import physical_type
 from dnorm.files.parquet.footer import COLUMN_ORDERS, KEY_VALUES, SCHEMA, Layout, layout_of

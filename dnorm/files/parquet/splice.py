@@ -18,9 +18,9 @@ from dnorm.files.parquet.encode import NewChunk, Piece
 from dnorm.files.parquet.footer import Layout
 from dnorm.files.parquet.groups import ParquetSlice, RowGroup, windows
 from dnorm.files.parquet.repack import Repacked, repacked
-from dnorm.files.parquet.rows import fits_whole, whole_keys
 from dnorm.files.parquet.schema import Changes, changed_layout
 from dnorm.files.parquet.values import by_page
+from dnorm.files.parquet.whole import fits_whole, whole_keys
 from dnorm.files.parquet.writer import Writer
 from dnorm.model.apply import Ledger, Transform
 

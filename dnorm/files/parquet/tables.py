@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import IO, Any, cast
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dnorm.engine.containers.arrow import numpy_dtype, validity
+from dnorm.engine.containers.arrow import numpy_dtype, validity, values_of
 from dnorm.files.parquet import codecs
 from dnorm.files.parquet.encode import NewChunk
 from dnorm.files.parquet.footer import read_footer
 from dnorm.files.parquet.groups import ParquetSlice, RowGroup
 from dnorm.files.parquet.schema import changed_layout
 from dnorm.files.parquet.writer import Writer
+from dnorm.files.table import tables_of
 
 ROW_GROUP_BYTES = 48 << 20
 
@@ -44,7 +44,7 @@ def write_parquet(
     layout = changed_layout(encoded(pa.Table.from_batches([], schema)).footer.layout, changes)
     writer, names = Writer(sink, layout), {layout.leaves[name].number: name for name in scaled}
     packers = {name: codecs.Packer(codecs.NUMBERS[compression]) for name in scaled}
-    for table in _row_groups(batches):
+    for table in tables_of(batches, ROW_GROUP_BYTES):
         # The extra column, which is not copied, gives the row group its rows if there is no other.
         rest = encoded(table.drop_columns([*scaled]).append_column("", pa.nulls(len(table))))
         group, theirs, starts = rest.row_group(), [0] * layout.width, []
@@ -58,27 +58,12 @@ def write_parquet(
                 writer.write([rest.data[copy.start : copy.stop]])
                 continue
             column = table[name].combine_chunks()
-            values = np.frombuffer(
-                column.buffers()[1], dtypes[name], len(column), column.offset * dtypes[name].itemsize
-            )
             chunk = new[number] = NewChunk(name, dtypes[name], packers[name], len(column))
             valid = validity(column) if column.null_count else None
-            writer.write(chunk.rows_of(values, valid, layout.leaves[name].optional))
+            writer.write(chunk.rows_of(values_of(column), valid, layout.leaves[name].optional))
         writer.end_group(group, starts, new)
         del table, rest, group
     writer.close()
-
-
-def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held: list[pa.RecordBatch] = []
-    size = 0
-    for batch in filter(len, batches):
-        held.append(batch)
-        if (size := size + batch.nbytes) >= ROW_GROUP_BYTES:
-            yield pa.Table.from_batches(held)
-            held, size = [], 0
-    if held:
-        yield pa.Table.from_batches(held)
 
 
 class _Encoded:
@@ -92,5 +77,5 @@ class _Encoded:
         return bytes(self.data[start : start + size])
 
     def row_group(self) -> RowGroup:
-        layout, end, ((start, stop, _, size),) = self.footer.layout, self.footer.start, self.footer.groups.tolist()
-        return ParquetSlice(cast(Any, None), layout, end, start, stop, 1, size).row_groups(cast(Any, self))[0]
+        layout, end, ((start, stop, rows, size),) = self.footer.layout, self.footer.start, self.footer.groups.tolist()
+        return ParquetSlice(cast(Any, None), layout, end, start, stop, 1, rows, size).row_groups(cast(Any, self))[0]

@@ -10,14 +10,14 @@ import pytest
 
 import dnorm
 from dnorm.files import dataset, outputs
-from dnorm.files.parquet import groups, pages, rows, splice
+from dnorm.files.parquet import groups, pages, splice, whole
 from tests.files.parquet import anatomy
 from tests.files.parquet.anatomy import DATA_V2, DICTIONARY, NUM_ROWS, ROW_GROUPS, SCHEMA
 
 LIMITS = {
     "buffer": [(pages, "BUFFER", 256)],
     "window": [(groups, "WINDOW_BYTES", 1)],
-    "spool": [(splice, "SPOOL_BYTES", 500), (rows, "WHOLE_ROWS", 1)],
+    "spool": [(splice, "SPOOL_BYTES", 500), (whole, "WHOLE_ROWS", 1)],
     "pieces": [(groups, "SLICE_BYTES", 1), (outputs, "WHOLE_BYTES", (1, 1)), (dataset, "PART_BYTES", (1, 1))],
 }
 

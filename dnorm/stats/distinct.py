@@ -1,11 +1,9 @@
-"""Dictionary encoding of new values. Arrow's takes three times as long, and does not give up on distinct ones."""
+"""Dictionary encoding of floats. Arrow's takes three times as long, and does not give up on distinct ones."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from dnorm.files.parquet.pages import scratch
-from dnorm.files.parquet.thrift import varint
 from dnorm.model.values import Array, Ints
 from dnorm.stats.jit import Int32s, kernel
 
@@ -16,19 +14,10 @@ def distinct(values: Array) -> tuple[Array, Int32s] | None:
     """The distinct floats, by their bits, and the index of each value; or None if they repeat too little."""
     most, whole = min(MOST_ENTRIES, len(values) // 3), np.dtype(f"i{values.itemsize}")
     slots = np.zeros(4 << most.bit_length() >> 1, np.int32)
-    entries, codes = np.empty(most + 1, np.int64), scratch("codes", len(values), np.int32)
+    entries, codes = np.empty(most + 1, np.int64), np.empty(len(values), np.int32)
     bits = values.view(whole).astype(np.int64, copy=False)
     found = _distinct(bits, len(bits), slots, len(slots) - 1, most, entries, codes)
     return (entries[1 : found + 1].astype(whole).view(values.dtype), codes) if found > 0 else None
-
-
-def index_page(codes: Int32s, entries: int) -> memoryview:
-    """The width in bits, and one bit-packed run."""
-    width, eights = max(1, (entries - 1).bit_length()), -(-len(codes) // 8)
-    words = np.zeros(eights * width // 8 + 2, np.int64)
-    _pack(codes, len(codes), width, words)
-    head = bytes([width]) + varint(eights << 1 | 1) * bool(eights)
-    return memoryview(b"".join([head, words.view(np.uint8).data[: eights * width]]))
 
 
 @kernel
@@ -47,17 +36,3 @@ def _distinct(bits: Ints, count: int, slots: Int32s, mask: int, most: int, entri
             slots[slot], entries[found] = found, word
         codes[i] = slots[slot] - 1
     return found
-
-
-@kernel
-def _pack(codes: Int32s, count: int, width: int, words: Ints) -> int:
-    word = filled = at = 0
-    for i in range(count):
-        code = int(np.int64(codes[i]))
-        word |= code << filled
-        filled += width
-        if filled >= 64:
-            words[at], filled, at = word, filled - 64, at + 1
-            word = code >> (width - filled)
-    words[at] = word
-    return at
