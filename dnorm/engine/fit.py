@@ -98,7 +98,8 @@ def solve(
 ) -> Fit:
     options, plans = plan.options, plan.columns
     memory = memory_limit or (_least_memory() if options.by else sys.maxsize)
-    budgets = [Budget(_room(plan, memory_limit), options.rank_error, known.rows, narrow) for narrow in (False, True)]
+    budget = Budget(_room(plan, memory_limit), options.rank_error, known.rows, bool(options.by))
+    budgets = budget, replace(budget, narrow=True)
     columns: dict[str, FittedColumn] = {}
     waiting: Waiting[str] = Waiting()
     for name, column in plans.items():

@@ -35,10 +35,11 @@ class Reader(Stream):
 
     def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
         """Announces the (start, stop) ranges about to be read, roughly in the file's order."""
-        wanted = sorted(ranges)
         self._blocks, self._held = [], {}
-        if not self._is_local and self.size <= SMALL:
-            return  # it comes whole, with the first read
+        if self.size <= SMALL:  # it comes whole, with the first read
+            self._blocks = [(0, self.size)] * self._is_local
+            return
+        wanted = sorted(ranges)
         if self._is_local and sum(stop - start for start, stop in wanted) > SMALL * len(wanted):
             return  # large local ranges are best read straight into the caller's buffer
         for start, stop in wanted:

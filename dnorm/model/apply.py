@@ -43,7 +43,7 @@ def evaluate(
         if current is not out:
             out[...] = current
     valid = np.isfinite(out)
-    if inverse or any(op.bounded for op in ops):
+    if any([op.bounded_inverse if inverse else op.bounded for op in ops]):  # noqa: C419 - a list is quicker
         valid &= np.isfinite(x)
     if valid.all():
         return Mapped(x, out, clipped=clipped)

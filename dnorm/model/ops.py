@@ -27,6 +27,8 @@ def at(parameter: Floats, groups: Groups) -> Any:
 class Op:
     bounded: ClassVar[bool] = False
     """Whether it can turn an infinite value into a finite one."""
+    bounded_inverse: ClassVar[bool] = True
+    """Whether its inverse might."""
     __match_args__: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls) -> None:
@@ -66,6 +68,7 @@ class Affine(Op):
 
     center: Any
     scale: Any
+    bounded_inverse = False
 
     def forward(self, x: Floats, out: Floats, groups: Groups) -> None:
         np.subtract(x, at(self.center, groups), out=out)
@@ -89,6 +92,7 @@ class Snap(Op):
     """Zero for what is within `noise` of zero. `noise` is negative in groups that have a spread."""
 
     noise: Any
+    bounded_inverse = False
 
     def forward(self, x: Floats, out: Floats, groups: Groups) -> None:
         out[...] = np.where(np.abs(x) <= at(self.noise, groups), 0.0, x)
@@ -98,7 +102,7 @@ class Snap(Op):
 class Clip(Op):
     low: Any
     high: Any
-    bounded = True
+    bounded, bounded_inverse = True, False
 
     def forward(self, x: Floats, out: Floats, groups: Groups) -> None:
         x.clip(at(self.low, groups), at(self.high, groups), out=out)
@@ -167,7 +171,10 @@ class Power(Op):
 
 def _inside(x: Floats, low: float, high: float) -> Floats:
     """Far values round to a curve's limits, and come back as the farthest that it can tell apart."""
-    return np.where(x == low, np.nextafter(low, high), np.where(x == high, np.nextafter(high, low), x))
+    for limit, other in ((low, high), (high, low)):
+        if (reached := x == limit).any():
+            x = np.where(reached, np.nextafter(limit, other), x)
+    return x
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,11 +182,12 @@ class Sigmoid(Op):
     bounded = True
 
     def forward(self, x: Floats, out: Floats, groups: Groups) -> None:
-        np.divide(1.0, 1.0 + np.exp(-x), out=out)
+        np.exp(np.negative(x, out=out), out=out)
+        np.divide(1.0, np.add(out, 1.0, out=out), out=out)
 
     def inverse(self, x: Floats, out: Floats, groups: Groups) -> None:
         x = _inside(x, 0.0, 1.0)
-        np.subtract(np.log(x), np.log1p(-x), out=out)
+        np.log(np.divide(x, 1 - x, out=out), out=out)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,12 @@ import numpy as np
 
 from dnorm.model.ops import Abs, Affine, Op, push
 from dnorm.model.values import Floats, Ints
+from dnorm.stats.hoard import Everything, in_order
 from dnorm.stats.sketch import Approximate, Sketch
 from dnorm.stats.summary import Ask, Budget, Rounds, input_changed, starts_of
 from dnorm.stats.tally import Brackets, Count, Tally
 
+HOARDED, SHORT = 8, 1 << 15
 CROWDING = 8
 """A bucket in the thick of the data holds about this many times its even share of the rows."""
 LEAST_SPLIT = 16
@@ -76,18 +78,37 @@ class Quantiles:
         return 1 if budget.rank_error else 2
 
     def rounds(self, view: tuple[Op, ...], budget: Budget) -> Rounds[Neighbours]:
+        if self._sorts(budget):
+            return self._of_sorted(*in_order((yield [Ask(view, Everything(16 * self.width))])[0]))
         probe = Approximate(budget.rank_error) if budget.rank_error else self._first_count(budget)
         (summary,) = yield [Ask(view, probe)]
-        rows = _totals(summary)
-        position = np.maximum(rows - 1, 0)[:, None] * self._levels(rows)
-        below = position.astype(np.int64)
-        ranks = np.hstack([below, below + (position > below)])
+        ranks, fraction = self._ranks(rows := _totals(summary))
         if isinstance(summary, Sketch):
             values = np.append(summary.values, np.nan)[_locate(summary, ranks)[0]]
         else:
             values = yield from self._narrow(view, summary, ranks, budget)
+        return self._neighbours(rows, values, fraction)
+
+    def _of_sorted(self, values: Floats, starts: Ints) -> Neighbours:
+        ranks, fraction = self._ranks(rows := starts[1:] - starts[:-1])
+        found = values.take(starts[:-1, None] + ranks, mode="clip") if len(values) else np.empty(ranks.shape)
+        return self._neighbours(rows, found, fraction)
+
+    def _sorts(self, budget: Budget) -> bool:
+        """A tally is quicker only for a few ranks in one long column. Its entries take the room of HOARDED values."""
+        if budget.rank_error or budget.rows is None or budget.rows > HOARDED * budget.room:
+            return False
+        return budget.grouped or budget.rows <= SHORT * self.width
+
+    def _ranks(self, rows: Ints) -> tuple[Ints, Floats]:
+        """For each group, the ranks below each level and then those above; and how far between them it lies."""
+        position = np.maximum(rows - 1, 0)[:, None] * self._levels(rows)
+        below = position.astype(np.int64)
+        return np.concatenate([below, below + (position > below)], axis=1), position - below
+
+    def _neighbours(self, rows: Ints, values: Floats, fraction: Floats) -> Neighbours:
         values[rows == 0] = np.nan
-        return Neighbours(rows, values[:, : self.width], values[:, self.width :], position - below)
+        return Neighbours(rows, values[:, : self.width], values[:, self.width :], fraction)
 
     def _first_count(self, budget: Budget) -> Count:
         # Where the rows are known: enough buckets that those with a wanted rank hold few, and fit in the next scan.
@@ -97,6 +118,8 @@ class Quantiles:
         return Count(budget.room // 2, 4 * LEAST_SPLIT, budget.first_cap, coarse=coarse)
 
     def _levels(self, rows: Ints) -> Floats:
+        if not self.grids:
+            return np.array(self.levels)
         levels = [np.broadcast_to(self.levels, (len(rows), len(self.levels)))]
         for knots in self.grids:
             last = np.maximum(np.minimum(rows, knots) - 1, 1)[:, None]

@@ -79,6 +79,7 @@ class Budget:
     rank_error: float | None = None
     rows: int | None = None
     """The input's, if they are known beforehand."""
+    grouped: bool = False
     narrow: bool = False
     """Whether the column's results will be float32."""
 
@@ -105,7 +106,9 @@ def merge(probe: Probe[S], summaries: Sequence[tuple[S, Ints]], groups: int) -> 
 
 
 def starts_of(lengths: Array) -> Ints:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, dtype=np.int64, out=starts[1:])
+    return starts
 
 
 def input_changed(what: str) -> DataError:

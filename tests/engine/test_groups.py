@@ -39,13 +39,29 @@ def test_each_group_as_if_alone_and_the_whole_for_a_new_one(chain):
     assert_allclose(model.transform(frame.assign(store="new")).x, whole, **tolerance(chain))
 
 
+@pytest.mark.parametrize("known_rows", [False, True])
 @pytest.mark.parametrize("memory_limit", [None, "16MiB"])
-def test_exact_quantiles_of_groups_of_very_unequal_size(memory_limit):
+def test_exact_quantiles_of_groups_of_very_unequal_size(memory_limit, known_rows):
     rng = np.random.default_rng(1)
     frame = pd.DataFrame({"k": rng.zipf(1.5, 120_000) % 200, "x": rng.standard_cauchy(120_000)})
-    learned = dnorm.fit(partitioned(frame, 5), "robust", by="k", memory_limit=memory_limit).params()
+    learned = dnorm.fit(
+        frame if known_rows else partitioned(frame, 5), "robust", by="k", memory_limit=memory_limit
+    ).params()
     expected = [np.quantile(x, [0.25, 0.5, 0.75]) for _, x in frame.groupby("k").x]
     assert_array_equal(learned[["q0.25", "q0.5", "q0.75"]], expected)
+
+
+@pytest.mark.parametrize("chain", ["zscore", "robust", "mad", "quantile(knots=20)"])
+def test_long_batches_are_arranged_in_spans_and_give_what_short_ones_do(chain, tmp_path):
+    rng, rows = np.random.default_rng(3), 1_700_000
+    frame = pd.DataFrame(
+        {"k": rng.integers(0, 40, rows), "x": np.where(rng.random(rows) < 0.1, np.nan, rng.random(rows))}
+    )
+    frame.to_parquet(tmp_path / "in.parquet", row_group_size=900_000)
+    short = dnorm.fit(partitioned(frame, 20), chain, by="k", unseen="global").transform(frame)
+    dnorm.run(tmp_path / "in.parquet", tmp_path / "out.parquet", chain, by="k", unseen="global")
+    for found in (dnorm.fit(frame, chain, by="k").transform(frame), pd.read_parquet(tmp_path / "out.parquet")):
+        assert_allclose(found.x, short.x, rtol=1e-12, atol=1e-12)
 
 
 KEYS = {
@@ -119,7 +135,7 @@ def test_ten_thousand_groups_of_order_statistics():
 
 def test_too_many_groups_for_the_memory_are_refused_with_what_would_fit():
     frame = pd.DataFrame({"k": np.arange(5000), "x": 1.0})
-    with pytest.raises(dnorm.DataError, match=r"so \d+ groups fit in 1 MB.*memory_limit"):
+    with pytest.raises(dnorm.DataError, match=r"so [\d,]+ groups fit in 1 MB.*memory_limit"):
         dnorm.fit(frame, "robust", by="k", memory_limit="1MiB")
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from sklearn.preprocessing import QuantileTransformer, normalize
+from sklearn.preprocessing import normalize
 
 import dnorm
 from dnorm.recipe.step import STEPS
-from tests.fixtures.oracle import ORACLE, chunked, tolerance
+from tests.fixtures.oracle import ORACLE, QuantileTransformer, chunked, tolerance
 
 BOUNDING = ("clip", "sigmaclip", "winsorize")
 

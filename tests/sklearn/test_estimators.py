@@ -17,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 
 import dnorm
 from dnorm import sklearn as ours
+from tests.fixtures.oracle import QuantileTransformer
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
 
@@ -50,7 +51,8 @@ def cases(keep=lambda name: True):
 
 
 def pair(name, params):
-    return getattr(ours, name)(**params), getattr(preprocessing, name)(**params)
+    peer = QuantileTransformer if name == "QuantileTransformer" else getattr(preprocessing, name)
+    return getattr(ours, name)(**params), peer(**params)
 
 
 def table(name="", seed=0):

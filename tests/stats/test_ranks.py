@@ -57,9 +57,19 @@ def test_numpys_values(shape, parts, memory_limit):
     assert model.fitted.scans <= usual
 
 
+@pytest.mark.parametrize(("rows", "scans"), [(30_000, 1), (400_000, 2)], ids=["sorted", "tallied"])
+@pytest.mark.parametrize("shape", [shape for shape in SHAPES if shape != "nested"])
+def test_numpys_values_where_the_rows_are_known_beforehand(shape, rows, scans):
+    x = SHAPES[shape](np.random.default_rng(0), rows)
+    x[::1000], x[1] = np.nan, np.inf
+    model = dnorm.fit(x, RECIPE, invalid="missing")
+    assert_array_equal(quantiles(model), np.quantile(x[np.isfinite(x)].astype(float), LEVELS))
+    assert model.fitted.scans <= scans
+
+
 def test_less_memory_takes_more_scans_for_the_same_values():
     x = np.random.default_rng(1).normal(size=(40_000, 24))
-    roomy, tight = (dnorm.fit(x, "robust", memory_limit=limit) for limit in (None, "1MiB"))
+    roomy, tight = (dnorm.fit(chunked(x, 1), "robust", memory_limit=limit) for limit in (None, "1MiB"))
     assert roomy.fitted.scans == 2 < tight.fitted.scans
     for model in (roomy, tight):
         assert_array_equal(model.params()[["q0.25", "q0.5", "q0.75"]].T, np.quantile(x, [0.25, 0.5, 0.75], axis=0))

@@ -19,6 +19,8 @@ from dnorm.recipe.select import Field, check_fields
 TASKS = 16
 """The most parts that a fit is cut into. It is fixed so that every machine gives the same bits."""
 TASK_ROWS = 6 * BLOCK
+KEY_ROWS = 8 * BLOCK
+"""Rows whose keys are looked up at a time, since each distinct key of a batch costs some Python."""
 
 
 class Numbers(NamedTuple):
@@ -50,7 +52,7 @@ class Table(ABC):
     def batches(self, rows: range, columns: Sequence[str], by: Sequence[str]) -> Iterator[Batch]:
         present = {field.name for field in self.fields}
         readers = {name: self.numbers(name).read for name in columns if name in present}
-        for block in self._blocks(rows):
+        for block in _slices(rows, KEY_ROWS if by else self.batch_rows):
             values = ((name, read(block), None) for name, read in readers.items())
             yield Batch(block.stop - block.start, values, [self.factor(key, block) for key in by])
 
@@ -84,15 +86,25 @@ class Table(ABC):
         own = {c: transform.dtype(sources[name].dtype) for c, name in transform.sources.items() if name in sources}
         out = self.outputs(transform, dtypes or own)
 
+        options = transform.fitted.options
+        size = max(64, min(self.batch_rows, 4 * BLOCK // len(out))) if options.row_norm and out else self.batch_rows
+
         def fill(rows: range, _: None) -> None:
-            for block in self._blocks(rows, len(out) if transform.fitted.options.row_norm else 1):
-                groups = transform.groups([self.factor(key, block) for key in transform.fitted.options.by])
-                targets = {column: values[block] for column, values in out.items()}
-                transform.batch(lambda name, block=block: sources[name].read(block), groups, targets, ledger)  # type: ignore[misc]
+            for span in _slices(rows, KEY_ROWS):
+                groups = transform.groups([self.factor(key, span) for key in options.by])
+                for block in _slices(range(span.start, span.stop), size):
+                    own = (
+                        groups
+                        if isinstance(groups, int)
+                        else groups[block.start - span.start : block.stop - span.start]
+                    )
+                    targets = {column: values[block] for column, values in out.items()}
+                    transform.batch(lambda name, block=block: sources[name].read(block), own, targets, ledger)  # type: ignore[misc]
 
         if parallel and self.rows * len(out) > 8 * BLOCK:
+            least = max(BLOCK if options.by else BLOCK // 16, self.rows // (TASKS // 4 if options.by else TASKS))
             with in_this_process():
-                run_all(fill, self._spans(max(1024, self.rows // TASKS)), None, "Transform")
+                run_all(fill, self._spans(least), None, "Transform")
         elif out:
             fill(range(self.rows), None)
         return out
@@ -101,9 +113,9 @@ class Table(ABC):
         size = -(-self.rows >> max(0, (self.rows // least).bit_length() - 1)) or 1  # a power of two of them
         return [range(start, min(start + size, self.rows)) for start in range(0, self.rows or 1, size)]
 
-    def _blocks(self, rows: range, together: int = 1) -> Iterator[slice]:
-        size = max(64, min(self.batch_rows, 4 * BLOCK // together))
-        return (slice(start, min(start + size, rows.stop)) for start in range(rows.start, rows.stop, size))
+
+def _slices(rows: range, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, rows.stop)) for start in range(rows.start, rows.stop, size))
 
 
 def field_of(name: str, dtype: Any) -> Field:

@@ -21,9 +21,27 @@ RUN = 256
 
 
 @helper()
+def _marks(digits: np.uint64) -> np.uint64:
+    """A 1 in each byte that is not 0 to 9."""
+    return ((digits + EACH * U(0x76)) | digits) >> U(7) & EACH
+
+
+@helper()
+def _number(digits: np.uint64) -> int:
+    """Eight bytes from 0 to 9, as the digits of one number."""
+    digits = (digits * U(10) + (digits >> U(8))) & U(0x00FF00FF00FF00FF)
+    digits = (digits * U(100) + (digits >> U(16))) & U(0x0000FFFF0000FFFF)
+    return np.int32(digits * U(10_000) + (digits >> U(32)))  # type: ignore[return-value]
+
+
+@helper()
 def _digits(data: Bytes, at: int, stop: int, value: int) -> tuple[int, int]:
+    """A value that passes 15 digits is not used, but must not overflow."""
+    while at + 8 <= stop and not _marks(U(load(data, at)) ^ EACH * U(ZERO)):
+        value = (value & (2**32 - 1)) * 10**8 + _number(U(load(data, at)) ^ EACH * U(ZERO))
+        at += 8
     while at < stop and 0 <= data[at] - ZERO <= 9:
-        value = (value & (2**58 - 1)) * 10 + (data[at] - ZERO)  # So large a value is not used, but must not overflow.
+        value = (value & (2**58 - 1)) * 10 + (data[at] - ZERO)
         at += 1
     return at, value
 
@@ -46,14 +64,11 @@ def lex_short(data: Bytes, offsets: Int32s, count: int, decimal: int, work: Ints
             word, size, sign = U(work[i]), work[RUN + i] >> 1, work[RUN + i] & 1
             leading_zero = word & U(255) == U(ZERO)
             word = (word ^ EACH * U(ZERO)) << U((64 - 8 * size) & 63)
-            mark = ((word + EACH * U(0x76)) | word) >> U(7) & EACH  # A 1 in each byte that is no digit.
+            mark = _marks(word)
             hole = (mark << U(8)) - mark
             fits = (mark & (mark - U(1)) == 0) & (word & hole == EACH * U(decimal ^ ZERO) & hole)
             before = mark - U(mark != 0)
-            word = word & ~(before | hole) | (word & before) << U(8)
-            word = (word * U(10) + (word >> U(8))) & U(0x00FF00FF00FF00FF)
-            word = (word * U(100) + (word >> U(16))) & U(0x0000FFFF0000FFFF)
-            mantissa = np.int32(word * U(10_000) + (word >> U(32)))
+            mantissa = _number(word & ~(before | hole) | (word & before) << U(8))
             places = np.int64(mark * U(0x0706050403020100) >> U(56))
             power = (10.0 if places & 1 else 1.0) * (100.0 if places & 2 else 1.0) * (10_000.0 if places & 4 else 1.0)
             padded = leading_zero & (size - places - (mark != 0) > 1)

@@ -57,7 +57,9 @@ def _texts(values: pa.Array, dialect: Dialect) -> tuple[pa.Array, Array]:
         values = pa.concat_arrays([array_of(found[0]), pa.nulls(1, values.type)])
     text = values.cast(pa.string())
     # Arrow writes 1.0 as 1, which would be read back as an integer.
-    if (bare := pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).true_count:
+    with np.errstate(invalid="ignore"):
+        any_whole = (np.rint(values_of(values)) == values_of(values))[validity(values)].any()
+    if any_whole and (bare := pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).true_count:
         text = _join(text, pc.if_else(bare, *strings(".0", "")))
     return _marked(text, dialect), indices
 

@@ -21,7 +21,7 @@ from dnorm.model.values import Ints
 
 MAGIC = b"PAR1"
 SCHEMA, NUM_ROWS, ROW_GROUPS, KEY_VALUES, CREATED_BY, COLUMN_ORDERS, ENCRYPTION = range(2, 9)
-INT32, INT64, INT96, FLOAT, DOUBLE = range(1, 6)
+INT32, INT64, INT96, FLOAT, DOUBLE, BYTES, FIXED = range(1, 8)
 INTERVAL = 21
 PHYSICAL: dict[int, np.dtype[np.generic]] = {
     INT32: np.dtype("<i4"),
@@ -63,6 +63,8 @@ class Leaf(NamedTuple):
     physical: int
     dtype: np.dtype[np.generic] | None
     """Of the values in its pages, if NumPy can read them as they lie."""
+    decimal: pa.DataType | None = None
+    """Set if those values are the digits of decimals."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,11 @@ class Layout:
                 dtype = PHYSICAL.get(physical) if pa.types.is_integer(kind) or pa.types.is_floating(kind) else None
                 if dtype is not None and pa.types.is_unsigned_integer(kind):
                     dtype = np.dtype(f"<u{dtype.itemsize}")
-                leaves[name] = Leaf(span.start, place, element.get(3) == thrift.i32(1), physical, dtype)
+                decimal = kind if pa.types.is_decimal128(kind) else None
+                if decimal is not None:
+                    length = thrift.to_int(element[2]) if physical == FIXED and 2 in element else 0
+                    dtype = np.dtype(f"V{length}") if 0 < length <= 16 else PHYSICAL.get(physical)
+                leaves[name] = Leaf(span.start, place, element.get(3) == thrift.i32(1), physical, dtype, decimal)
         return leaves
 
     @cached_property

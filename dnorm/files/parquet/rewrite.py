@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from dnorm.engine.containers.arrow import ArrowTable, validity
 from dnorm.files.parquet import pages as page
-from dnorm.files.parquet.codecs import Packer
 from dnorm.files.parquet.decode import decode
 from dnorm.files.parquet.encode import NewChunk, Piece
 from dnorm.files.parquet.groups import RowGroup
 from dnorm.files.parquet.pages import read_pages, scratch
 from dnorm.files.parquet.repack import repack
-from dnorm.files.parquet.values import ColumnReader
+from dnorm.files.parquet.values import ColumnReader, Decoded
 from dnorm.files.parquet.whole import whole_column
 from dnorm.files.partitions import with_keys
 from dnorm.model.apply import Ledger, Mapped, Transform
@@ -23,20 +21,12 @@ from dnorm.model.ops import Groups
 from dnorm.model.values import BLOCK, Array, Ints
 
 Pieces = Iterator[tuple[int, list[Piece]]]
-"""Bytes for the chunk with that number. They must be used before the next ones are asked for."""
+"""Bytes for the chunk with that number, counted column by column. Use them before asking for the next ones."""
 
 
-def new_chunks(
-    groups: Sequence[RowGroup], column: str, transform: Transform, dtype: np.dtype[Any], codec: int | None
-) -> list[NewChunk]:
-    source = groups[0].chunks[groups[0].source.layout.leaves[transform.sources[column]].number]
-    packer = Packer(source.codec if codec is None else codec)
-    return [NewChunk(transform.targets[column], dtype, packer, group.rows) for group in groups]
-
-
-def copied(groups: Sequence[RowGroup], number: int) -> Pieces:
-    """A column's bytes as they are. Its page headers and checksums are checked on the way."""
-    for data, table in read_pages([group.chunks[number] for group in groups]):
+def copied(groups: Sequence[RowGroup], numbers: Sequence[int]) -> Pieces:
+    """Columns' bytes as they are. Their page headers and checksums are checked on the way."""
+    for data, table in read_pages([group.chunks[number] for number in numbers for group in groups]):
         spans: dict[int, list[int]] = {}
         for chunk, start, _, stop in table[:, : page.TYPE].tolist():
             spans.setdefault(chunk, [start, stop])[1] = stop
@@ -45,63 +35,61 @@ def copied(groups: Sequence[RowGroup], number: int) -> Pieces:
 
 
 def paged(
-    groups: Sequence[RowGroup], column: str, new: Sequence[NewChunk], transform: Transform, ledger: Ledger
+    groups: Sequence[RowGroup], columns: Sequence[str], new: Sequence[NewChunk], transform: Transform, ledger: Ledger
 ) -> Pieces:
-    """Transforms dictionary entries and plain values. Indices and levels are carried over."""
-    reader, dtype = ColumnReader(groups, transform.sources[column]), new[0].dtype
-    dictionaries: list[Mapped] = []
-    for pages, inflated, x, entries in reader:
-        y = transform.map(column, np.asarray(x, np.float64), 0, scratch("results", len(x), dtype), count_clips=True)
-        transform.judge(column, y, ledger)
+    """Transforms a bundle's dictionary entries and plain values. Indices and levels are carried over."""
+    reader, dtype = ColumnReader(groups, [transform.sources[column] for column in columns]), new[0].dtype
+    dictionaries: list[tuple[str, Mapped]] = []
+    is_decimal = reader.leaf.decimal is not None
+
+    def mapped(values: Array, sizes: Ints, out: Array) -> Iterator[tuple[str, Mapped]]:
+        for number, own in reader.shares(sizes):
+            x = np.asarray(reader.floats(values[own]) if is_decimal else values[own], np.float64)
+            yield columns[number], transform.map(columns[number], x, 0, out[own], count_clips=True)
+
+    for found in reader:
+        y, entries = scratch("results", len(found.plain), dtype), np.empty(len(found.entries), dtype)
+        if len(y):
+            for column, result in mapped(found.plain, sizes := found.plain_sizes(len(new)), y):
+                transform.judge(column, result, ledger)
+            _observe(new, y, sizes)
         if len(entries):
-            out = np.empty(len(entries), dtype)
-            dictionaries.append(transform.map(column, np.asarray(entries, np.float64), 0, out, count_clips=True))
-        values = y.values.view(np.uint8).data
-        words = dictionaries[-1].values.view(np.uint8).data if len(entries) else values[:0]
-        data, pieces, counts = pages.data.data, dict[int, list[Piece]](), [0] * len(new)
-        for row in pages.table.tolist():
-            number, size = row[page.CHUNK], row[page.COUNT] * dtype.itemsize
-            if row[page.TYPE] == page.DICTIONARY:
-                encoded, words = new[number].dictionary(words[:size], row[page.ENCODING]), words[size:]
-            elif row[page.ENCODING] == page.PLAIN:
-                holder = inflated.data if row[page.TYPE] == page.DATA and row[page.INFLATED] else data
-                levels = holder[row[page.LEVELS_AT] :][: row[page.LEVELS]]
-                encoded, values = (
-                    new[number].values(row[page.ROWS], row[page.COUNT], levels, values[:size]),
-                    values[size:],
-                )
-                counts[number] += row[page.COUNT]
-            elif (packer := new[number].packer).codec == reader.chunks[number].codec:
-                encoded = new[number].indices(row, [data[row[page.BODY] : row[page.STOP]]], bool(row[page.PACKED]))
-            else:
-                encoded = new[number].indices(row, repack(row, data, reader.chunks[number], packer), bool(packer.codec))
-            pieces.setdefault(number, []).extend(encoded)
-        _observe(new, y.values, np.array(counts))
-        yield from pieces.items()
-    _finish(reader, column, dictionaries, new, transform, ledger)
-
-
-def _finish(
-    reader: ColumnReader,
-    column: str,
-    dictionaries: list[Mapped],
-    new: Sequence[NewChunk],
-    transform: Transform,
-    ledger: Ledger,
-) -> None:
-    """Only now is it known which dictionary entries rows use, and only those count."""
+            dictionaries += mapped(found.entries, found.entry_sizes(len(new)), entries)
+        yield from _pages(reader, found, y, entries, new).items()
+    # Only now is it known which dictionary entries rows use, and only those count.
+    done = 0
+    for column, result in dictionaries:
+        transform.judge(column, result, ledger, reader.counts[done : (done := done + len(result.values))])
     if dictionaries:
-        counts, sizes, start = reader.counts, reader.state[:, 1], 0
-        for mapped in dictionaries:
-            transform.judge(column, mapped, ledger, counts[start : (start := start + len(mapped.values))])
-        values = np.concatenate([m.values for m in dictionaries]) if len(dictionaries) > 1 else dictionaries[0].values
-        if np.count_nonzero(counts) < len(counts):
-            used = np.flatnonzero(counts)
-            values, sizes = values[used], np.diff(used.searchsorted(np.cumsum(sizes)), prepend=0)
-        _observe(new, values, sizes)
-    for chunk, nulls in zip(new, reader.state[:, 2].tolist(), strict=True):
-        chunk.nulls = nulls
-        ledger.counts[column, "missing"] += nulls
+        used, sizes = reader.used()
+        _observe(new, np.concatenate([result.values for _, result in dictionaries])[used], sizes)
+    for number, nulls in enumerate(reader.state[:, 2].tolist()):
+        if nulls:
+            new[number].nulls = nulls
+            ledger.counts[columns[number // len(groups)], "missing"] += nulls
+
+
+def _pages(
+    reader: ColumnReader, found: Decoded, plain: Array, entries: Array, new: Sequence[NewChunk]
+) -> dict[int, list[Piece]]:
+    """By chunk, the pages that were found, with new plain values and entries."""
+    values, words = plain.view(np.uint8).data, entries.view(np.uint8).data
+    data, pieces = found.pages.data.data, dict[int, list[Piece]]()
+    for row in found.pages.table.tolist():
+        number, size = row[page.CHUNK], row[page.COUNT] * plain.itemsize
+        chunk, source = new[number], reader.chunks[number]
+        if row[page.TYPE] == page.DICTIONARY:
+            encoded, words = chunk.dictionary(words[:size], row[page.ENCODING]), words[size:]
+        elif row[page.ENCODING] == page.PLAIN:
+            holder = found.inflated.data if row[page.TYPE] == page.DATA and row[page.INFLATED] else data
+            levels = holder[row[page.LEVELS_AT] :][: row[page.LEVELS]]
+            encoded, values = chunk.values(row[page.ROWS], row[page.COUNT], levels, values[:size]), values[size:]
+        elif chunk.packer.codec == source.codec:
+            encoded = chunk.indices(row, [data[row[page.BODY] : row[page.STOP]]], bool(row[page.PACKED]))
+        else:
+            encoded = chunk.indices(row, repack(row, data, source, chunk.packer), bool(chunk.packer.codec))
+        pieces.setdefault(number, []).extend(encoded)
+    return pieces
 
 
 def _observe(new: Sequence[NewChunk], values: Array, sizes: Ints) -> None:

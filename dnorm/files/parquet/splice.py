@@ -8,15 +8,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, Any
+from itertools import groupby
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from dnorm.files.parquet import rewrite
-from dnorm.files.parquet.codecs import Packer
+from dnorm.files.parquet.bundles import bundles, short_runs
+from dnorm.files.parquet.codecs import SMALL, Packer
 from dnorm.files.parquet.encode import NewChunk, Piece
 from dnorm.files.parquet.footer import Layout
-from dnorm.files.parquet.groups import ParquetSlice, RowGroup, windows
+from dnorm.files.parquet.groups import Chunk, ParquetSlice, RowGroup, windows
 from dnorm.files.parquet.repack import Repacked, repacked
 from dnorm.files.parquet.schema import Changes, changed_layout
 from dnorm.files.parquet.values import by_page
@@ -61,58 +63,81 @@ class Splicer:
         deque(turns, maxlen=0)
 
     def _window(self, groups: list[RowGroup], spool: _Spool, writer_for: Callable[[ParquetSlice], Writer]) -> None:
+        """Chunks are made a few columns at a time, but written a row group at a time, so some must wait."""
         out = changed_layout(groups[0].source.layout, self.changes)
-        new, streams = self._changed(groups, out, spool)
-        for number in sorted(set(range(out.width)) - new.keys()):
-            if self.codec in (None, groups[0].chunks[number].codec):
-                streams[number] = rewrite.copied(groups, number)
-            else:
-                new[number] = moved = [Repacked(group, number, Packer(self.codec or 0)) for group in groups]
-                streams[number] = repacked(moved)
-        if len(groups) > 1:  # their chunks are made a column at a time, but written a row group at a time
-            for number in sorted(streams):
-                for place, pieces in streams.pop(number):
-                    spool.add((place, number), [b"".join(pieces)])
+        new: dict[int, Sequence[NewChunk | Repacked]] = {}
+        streams = [*self._changed(groups, out, new, spool), *self._untouched(groups, out, new)]
+        by_first = {min(stream.numbers): stream for stream in streams}
         for place, group in enumerate(groups):
             writer, starts = writer_for(group.source), []
             for number in range(out.width):
                 starts.append(writer.position)
-                for _, pieces in streams.get(number, ()):
-                    writer.write(pieces)
+                numbers, made = by_first.pop(number, ((), ()))
+                for chunk, pieces in made:
+                    if (key := (chunk % len(groups), numbers[chunk // len(groups)])) == (place, number):
+                        writer.write(pieces)
+                    else:
+                        spool.add(key, [b"".join(pieces)])
                 for pieces in spool.take((place, number)):
                     writer.write(pieces, lasting=not spool.spilled)
             writer.end_group(group, starts, [new[n][place] if n in new else None for n in range(out.width)])
         writer.flush()
 
+    def _untouched(
+        self, groups: list[RowGroup], out: Layout, new: dict[int, Sequence[NewChunk | Repacked]]
+    ) -> Iterator[_Stream]:
+        as_they_are = []
+        for number in sorted(set(range(out.width)) - new.keys()):
+            if self.codec in (None, groups[0].chunks[number].codec):
+                as_they_are.append(number)
+            else:
+                new[number] = moved = [Repacked(group, number, Packer(self.codec or 0)) for group in groups]
+                yield _Stream([number], repacked(moved))
+        for numbers in short_runs(groups, as_they_are, int):
+            yield _Stream(numbers, rewrite.copied(groups, numbers))
+
     def _changed(
-        self, groups: list[RowGroup], out: Layout, spool: _Spool
-    ) -> tuple[dict[int, Sequence[NewChunk | Repacked]], dict[int, rewrite.Pieces]]:
-        """By output column, the new chunks, and their bytes to come unless they have been decoded into the spool."""
+        self, groups: list[RowGroup], out: Layout, new: dict[int, Sequence[NewChunk | Repacked]], spool: _Spool
+    ) -> Iterator[_Stream]:
+        """Enters the model's columns in `new`. Those that no stream yields have been decoded into the spool."""
         if not (transform := self.transform):
-            return {}, {}
+            return
         numbers = {column: out.leaves[transform.targets[column]].number for column in self.dtypes}
-        new = {c: rewrite.new_chunks(groups, c, transform, dtype, self.codec) for c, dtype in self.dtypes.items()}
         can_expand = fits_whole(groups) and not transform.fitted.options.row_norm
         keys = transform.groups(whole_keys(groups, transform.fitted.options.by)) if can_expand else 0
-        streams, left = {}, []
-        for column, chunks in new.items():
-            name = transform.sources[column]
-            if by_page(groups, name) and not transform.by_row and not (can_expand and _repeats(groups[0], name)):
-                streams[numbers[column]] = rewrite.paged(groups, column, chunks, transform, self.ledger)
+        chunks, paged, left = {}, {}, []
+        for column, dtype in self.dtypes.items():
+            source = groups[0].chunks[groups[0].source.layout.leaves[name := transform.sources[column]].number]
+            packer = Packer(source.codec if self.codec is None else self.codec)
+            own = [NewChunk(transform.targets[column], dtype, packer, group.rows) for group in groups]
+            new[numbers[column]] = chunks[column] = own
+            if by_page(groups, name) and not transform.by_row and not (can_expand and _repeats(source)):
+                paged[name] = column
             elif can_expand:
-                streams[numbers[column]] = rewrite.expanded(groups, column, chunks, keys, transform, self.ledger)
+                yield _Stream([numbers[column]], rewrite.expanded(groups, column, own, keys, transform, self.ledger))
             else:
                 left.append(column)
+        for names in bundles(groups, paged):
+            for _, run in groupby((paged[name] for name in names), self.dtypes.__getitem__):
+                columns = list(run)
+                own = [chunk for column in columns for chunk in chunks[column]]
+                yield _Stream(
+                    [numbers[c] for c in columns], rewrite.paged(groups, columns, own, transform, self.ledger)
+                )
         for place, group in enumerate(groups if left else ()):
-            for column, pieces in rewrite.decoded(group, {c: new[c][place] for c in left}, transform, self.ledger):
+            for column, pieces in rewrite.decoded(group, {c: chunks[c][place] for c in left}, transform, self.ledger):
                 spool.add((place, numbers[column]), pieces)
-        return {numbers[column]: chunks for column, chunks in new.items()}, streams
 
 
-def _repeats(group: RowGroup, name: str) -> bool:
+class _Stream(NamedTuple):
+    numbers: Sequence[int]
+    """The output columns whose chunks it yields."""
+    pieces: rewrite.Pieces
+
+
+def _repeats(chunk: Chunk) -> bool:
     """Plain values that compress well are likely to repeat, and a dictionary is quicker to make than compression."""
-    chunk = group.chunks[group.source.layout.leaves[name].number]
-    return not chunk.indexed and chunk.raw_size > 1.3 * (chunk.stop - chunk.start)
+    return not chunk.indexed and chunk.raw_size > max(SMALL, 1.3 * (chunk.stop - chunk.start))
 
 
 class _Spool:
@@ -125,17 +150,18 @@ class _Spool:
 
     def add(self, key: tuple[int, int], pieces: list[Piece]) -> None:
         size = sum(map(len, pieces))
-        self.size += size
-        if self.size <= SPOOL_BYTES:
+        if self.size + size <= SPOOL_BYTES:
+            self.size += size
             self.held.setdefault(key, []).append(pieces)
             return
         self.spilled = self.spilled or tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
-        self.held.setdefault(key, []).append((self.spilled.tell(), size))
+        self.held.setdefault(key, []).append((self.spilled.seek(0, 2), size))
         self.spilled.writelines(pieces)
 
     def take(self, key: tuple[int, int]) -> Iterator[list[Piece]]:
         for held in self.held.pop(key, ()):
             if isinstance(held, list):
+                self.size -= sum(map(len, held))
                 yield held
             elif self.spilled:
                 self.spilled.seek(held[0])

@@ -60,9 +60,8 @@ def pivot(tape: Ints, record: int, paths: Sequence[int]) -> Ints:
 
     For the elements of a list, VALUE has a bit set for each number that occurs.
     """
-    wanted = np.array(paths)
-    table = np.empty((_pivot(tape, len(tape), record, wanted, 0, tape), len(paths), WIDTH), np.int64)
-    _pivot(tape, len(tape), record, wanted, len(paths), table)
+    table = np.empty((np.count_nonzero(tape[:, PATH] == record), len(paths), WIDTH), np.int64)
+    _pivot(tape, len(tape), record, np.array(paths), len(paths), table)
     return table
 
 
@@ -246,7 +245,6 @@ def _scan(data: Bytes, end: int, kind: int, count: int, depth: int, tape: Ints, 
 
 @brief_kernel
 def _pivot(tape: Ints, rows: int, record: int, paths: Ints, width: int, table: Ints) -> int:
-    """Returns the number of records. With a width of 0 it only counts them."""
     found = 0
     for row in range(0, rows * WIDTH, WIDTH):
         if tape[row + PATH] == record:

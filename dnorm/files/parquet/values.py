@@ -6,22 +6,26 @@ Plain values are taken as they lie, without their nulls. Dictionary indices are 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from dnorm.engine.containers.arrow import arrow_numbers
 from dnorm.engine.scan import Batch
+from dnorm.errors import some_of
 from dnorm.files.parquet import codecs
 from dnorm.files.parquet import pages as page
+from dnorm.files.parquet.bundles import bundles
+from dnorm.files.parquet.contents import decode_pages, inflate_pages, only_values
 from dnorm.files.parquet.decode import decode
-from dnorm.files.parquet.groups import Chunk, RowGroup
-from dnorm.files.parquet.hybrid import count_runs, sum_levels
+from dnorm.files.parquet.groups import RowGroup
 from dnorm.files.parquet.pages import PAD, Pages, read_pages, scratch
 from dnorm.files.parquet.thrift import Damaged
-from dnorm.model.values import Array, Floats, Ints, to_floats
-from dnorm.stats.jit import Bytes, kernel
-from dnorm.stats.words import load
+from dnorm.model.values import Array, Floats, Ints, Mask, to_floats
+from dnorm.stats.jit import Bytes
+from dnorm.stats.summary import starts_of
 
 
 class Decoded(NamedTuple):
@@ -31,6 +35,17 @@ class Decoded(NamedTuple):
     """The values of the plain pages, in order and in the file's type."""
     entries: Array
     """Likewise the entries of the dictionary pages."""
+
+    def plain_sizes(self, chunks: int) -> Ints:
+        table = self.pages.table
+        return self._sizes((table[:, page.TYPE] != page.DICTIONARY) & (table[:, page.ENCODING] == page.PLAIN), chunks)
+
+    def entry_sizes(self, chunks: int) -> Ints:
+        return self._sizes(self.pages.table[:, page.TYPE] == page.DICTIONARY, chunks)
+
+    def _sizes(self, which: Mask, chunks: int) -> Ints:
+        table = self.pages.table
+        return np.bincount(table[:, page.CHUNK], table[:, page.COUNT] * which, chunks).astype(np.int64)
 
 
 def by_page(groups: Sequence[RowGroup], name: str) -> bool:
@@ -46,20 +61,21 @@ def by_page(groups: Sequence[RowGroup], name: str) -> bool:
 
 
 class ColumnReader:
-    """Iterate over it to read chunks of one column. After that, `counts` has the uses of each dictionary entry."""
+    """Iterate over it to read a bundle's chunks, column by column. Then `counts` has the uses of each entry."""
 
-    def __init__(self, groups: Sequence[RowGroup], name: str) -> None:
-        self.name, self.leaf = name, groups[0].source.layout.leaves[name]
-        self.chunks = [group.chunks[self.leaf.number] for group in groups]
+    def __init__(self, groups: Sequence[RowGroup], names: Sequence[str]) -> None:
+        leaves = groups[0].source.layout.leaves
+        self.names, self.leaf = names, leaves[names[0]]
+        self.chunks = [group.chunks[leaves[name].number] for name in names for group in groups]
         self.dtype = np.dtype(self.leaf.dtype)
         self.entries, self.counts = np.empty(0, self.dtype), np.empty(0, np.int64)
-        self.state = np.zeros((len(groups), 4), np.int64)  # first entry, entries, nulls, pages
+        self.state = np.zeros((len(self.chunks), 4), np.int64)  # first entry, entries, nulls, pages
 
     def __iter__(self) -> Iterator[Decoded]:
         width = self.dtype.itemsize
         for pages in read_pages(self.chunks):
-            in_place = bool(self.chunks[0].codec) and _only_values(pages.table, width)
-            inflated, entry_bytes, plain_bytes = _inflate(pages, self.chunks, in_place)
+            in_place = bool(self.chunks[0].codec) and only_values(pages.table, width)
+            inflated, entry_bytes, plain_bytes = inflate_pages(pages, self.chunks, in_place)
             entries = np.empty(entry_bytes // width + 1, self.dtype)
             plain = inflated if in_place else scratch("plain", plain_bytes + PAD)
             known = len(self.entries)
@@ -67,139 +83,53 @@ class ColumnReader:
                 self.counts, counted = np.zeros(known + len(entries), np.int64), self.counts
                 self.counts[:known] = counted
             source = pages.data, inflated, pages.table, len(pages.table), int(self.leaf.optional), width, in_place
-            count = _decode(*source, self.state, known, entries.view(np.uint8), self.counts, plain)
+            count = decode_pages(*source, self.state, known, entries.view(np.uint8), self.counts, plain)
             if count < 0:
-                raise Damaged(f"a page of column {self.name!r} is not valid")
+                raise Damaged(f"a page of column {some_of(self.names)} is not valid")
             if entry_bytes:
                 entries = entries[: self.state[:, 1].sum() - known]
                 self.entries = np.concatenate([self.entries, entries]) if known else entries
                 self.counts = self.counts[: len(self.entries)]
             yield Decoded(pages, inflated, plain[: count * width].view(self.dtype), self.entries[known:])
 
-    def used(self) -> tuple[Floats, Ints | None]:
-        """The dictionary entries that rows use, and by how many unless it is one each."""
-        entries, counts = self.entries, self.counts
-        if np.count_nonzero(counts) < len(counts):
-            entries, counts = entries[counts > 0], counts[counts > 0]
-        return to_floats(entries), counts if len(counts) and counts.max() > 1 else None
+    def shares(self, sizes: Ints) -> list[tuple[int, slice]]:
+        """Given how many of some values each chunk has: the number of each column that has any, and where they lie."""
+        cuts = starts_of(sizes)[:: len(self.chunks) // len(self.names)].tolist()
+        return [(number, slice(start, stop)) for number, (start, stop) in enumerate(pairwise(cuts)) if start < stop]
+
+    def used(self) -> tuple[Ints | slice, Ints]:
+        """Which dictionary entries rows use, and how many of those each chunk has."""
+        if np.count_nonzero(self.counts) == len(self.counts):
+            return slice(None), self.state[:, 1]
+        used = np.flatnonzero(self.counts)
+        return used, np.diff(used.searchsorted(starts_of(self.state[:, 1])))
+
+    def floats(self, values: Array) -> Floats:
+        if self.leaf.decimal is None:
+            return to_floats(values)
+        # Arrow's decimals are 16 bytes, little-endian. As bytes in a file they are big-endian, and as long as needed.
+        digits = values.view(np.uint8).reshape(-1, values.itemsize)[:, :: -1 if values.dtype.kind == "V" else 1]
+        wide = np.repeat(digits[:, -1:].view(np.int8) >> 7, 16, axis=1)
+        wide[:, : values.itemsize] = digits
+        array = pa.Array.from_buffers(self.leaf.decimal, len(values), [None, pa.py_buffer(wide)])
+        return arrow_numbers(array).read(slice(None))
 
 
 def batches(groups: Sequence[RowGroup], columns: Sequence[str]) -> Iterator[Batch]:
     """For an ungrouped fit."""
     yield Batch(sum(group.rows for group in groups), ())
-    leaves, others = groups[0].source.layout.leaves, []
-    for name in sorted(set(columns) & leaves.keys(), key=leaves.__getitem__):
-        if not by_page(groups, name):
-            others.append(name)
-            continue
-        reader = ColumnReader(groups, name)
-        yield from (Batch(0, [(name, to_floats(decoded.plain), None)]) for decoded in reader if len(decoded.plain))
-        yield Batch(0, [(name, *reader.used())])
+    readable = {name: by_page(groups, name) for name in columns if name in groups[0].source.layout.leaves}
+    others = [name for name in readable if not readable[name]]
+    for names in bundles(groups, filter(readable.get, readable)):
+        reader = ColumnReader(groups, names)
+        for decoded in reader:
+            shares = reader.shares(decoded.plain_sizes(len(reader.chunks))) if len(decoded.plain) else ()
+            yield Batch(0, [(names[number], reader.floats(decoded.plain[own]), None) for number, own in shares])
+        used, sizes = reader.used()
+        entries, counts = reader.entries[used], reader.counts[used]
+        repeats = len(counts) and counts.max() > 1
+        shares = reader.shares(sizes)
+        yield Batch(0, [(names[n], reader.floats(entries[own]), counts[own] if repeats else None) for n, own in shares])
     for group in groups if others else ():
         for batch in decode([group], others):
             yield Batch(0, ((name, arrow_numbers(batch[name]).read(slice(None)), None) for name in others))
-
-
-def _only_values(table: Ints, width: int) -> bool:
-    """Whether all pages decompress to plain values and nothing else, so that these need not be moved again."""
-    plain = (table[:, page.TYPE] == page.DATA_V2) & (table[:, page.ENCODING] == page.PLAIN)
-    size = (table[:, page.ROWS] - table[:, page.NULLS]) * width
-    held = np.where(table[:, page.PACKED], table[:, page.RAW_SIZE], table[:, page.STOP] - table[:, page.BODY])
-    return bool(plain.all() and (held - table[:, page.LEVELS] == size).all())
-
-
-def _inflate(pages: Pages, chunks: Sequence[Chunk], in_place: bool) -> tuple[Bytes, int, int]:
-    """Decompresses the pages that need it, and `in_place` leaves room for the others between them.
-
-    Also gives bounds on the bytes of entries and of plain values.
-    """
-    codec, data, table = chunks[0].codec, pages.data.data, pages.table
-    jobs, total, entry_bytes, plain_bytes = [], 0, 0, 0
-    for number, row in enumerate(table[:, : page.INFLATED].tolist()):
-        chunk, _, body, stop, kind, raw_size, _, rows, _, encoding, _, levels, packed = row
-        size = stop - body - levels
-        if codec and packed:
-            size = raw_size - levels
-            most = 16 * rows + 1024
-            if not (0 <= size <= most and (kind == page.DICTIONARY or rows <= chunks[chunk].values)):
-                raise Damaged("a page is larger than its values could be")
-            if size > max(page.BUFFER, chunks[chunk].raw_size):
-                raise Damaged("a page is larger than its column chunk")
-            jobs.append((number, body + levels, stop, total, total + size))
-        total += size if in_place or (codec and packed) else 0
-        if kind == page.DICTIONARY:
-            entry_bytes += size
-        elif encoding == page.PLAIN:
-            plain_bytes += size
-    inflated = scratch("inflated", total + PAD)
-    if jobs:
-        codecs.inflate(codec, [(data[start:stop], at, to) for _, start, stop, at, to in jobs], inflated.data)
-        numbers, _, _, at, to = np.array(jobs).T
-        table[numbers, page.INFLATED], table[numbers, page.VALUES_AT], table[numbers, page.END] = 1, at, to
-    return inflated, entry_bytes, plain_bytes
-
-
-@kernel
-def _decode(
-    data: Bytes,
-    inflated: Bytes,
-    table: Ints,
-    pages: int,
-    optional: int,
-    width: int,
-    in_place: int,
-    state: Ints,
-    known: int,
-    entries: Bytes,
-    counts: Ints,
-    plain: Bytes,
-) -> int:
-    """Returns the number of plain values, or -1. A version 1 page has its levels inside, after their length."""
-    new = found = 0
-    for row in range(0, pages * page.WIDTH, page.WIDTH):
-        kind, encoding, count = table[row + page.TYPE], table[row + page.ENCODING], table[row + page.ROWS]
-        chunk, levels, levels_at = (
-            4 * table[row + page.CHUNK],
-            table[row + page.LEVELS],
-            table[row + page.BODY],
-        )
-        source, at, end = data, levels_at + levels, table[row + page.STOP]
-        if table[row + page.INFLATED]:
-            source, at, end = inflated, table[row + page.VALUES_AT], table[row + page.END]
-        if kind == page.INDEX or (levels and kind != page.DATA_V2):
-            return -1
-        if kind == page.DATA and optional:
-            levels, levels_at = load(source, at) & 0xFFFFFFFF, at + 4
-            at = levels_at + levels
-            if at > end or table[row + page.LEVEL_ENCODING] != page.RLE:
-                return -1
-        if kind != page.DICTIONARY and optional:
-            holder = source if kind == page.DATA else data
-            count = sum_levels(holder, levels_at, levels_at + levels, count)
-        nulls = table[row + page.ROWS] - count
-        if count < 0 or (kind == page.DATA_V2 and nulls != table[row + page.NULLS]):
-            return -1
-        if kind == page.DICTIONARY or encoding == page.PLAIN:
-            if count * width > end - at:
-                return -1
-            target, offset = plain, found * width
-            if kind == page.DICTIONARY:
-                if state[chunk + 3] or not (encoding == page.PLAIN or encoding == page.PLAIN_DICTIONARY):
-                    return -1
-                target, offset, state[chunk], state[chunk + 1] = entries, new * width, known + new, count
-                new += count
-            else:
-                found += count
-            for byte in range(0 if in_place and table[row + page.INFLATED] else count * width):
-                target[offset + byte] = source[at + byte]
-        elif not (encoding == page.RLE_DICTIONARY or encoding == page.PLAIN_DICTIONARY):
-            return -1
-        elif count:
-            bits = load(source, at) & 0xFF
-            if bits > 32 or not count_runs(source, at + 1, end, bits, count, counts, state[chunk], state[chunk + 1]):
-                return -1
-        state[chunk + 2] += nulls
-        state[chunk + 3] += 1
-        table[row + page.LEVELS_AT], table[row + page.LEVELS] = levels_at, levels
-        table[row + page.VALUES_AT], table[row + page.COUNT] = at, count
-    return found

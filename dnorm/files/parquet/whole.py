@@ -51,10 +51,10 @@ def whole_keys(window: Sequence[RowGroup], by: Sequence[str]) -> list[Factor]:
 
 def whole_column(window: Sequence[RowGroup], name: str) -> tuple[Floats, Mask | None]:
     """The values, with NaN for null, and which are not null unless all are. The next call reuses both arrays."""
-    if not by_page(window, name):
+    if not by_page(window, name) or window[0].source.layout.leaves[name].decimal is not None:
         column = _decoded(window, [name])[name].combine_chunks()
         return arrow_numbers(column).read(slice(None)), validity(column) if column.null_count else None
-    reader, rows, done = ColumnReader(window, name), sum(group.rows for group in window), 0
+    reader, rows, done = ColumnReader(window, [name]), sum(group.rows for group in window), 0
     wide = np.dtype(f"{reader.dtype.kind}8")
     words, valid = scratch("rows", rows, np.int64), scratch("valid", rows)
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from io import FileIO
 from typing import IO
 
 from dnorm.files.parquet import groups as field
 from dnorm.files.parquet import thrift
+from dnorm.files.parquet.codecs import SMALL
 from dnorm.files.parquet.encode import NewChunk, Piece
 from dnorm.files.parquet.footer import MAGIC, Layout
 from dnorm.files.parquet.groups import RowGroup
@@ -40,12 +41,12 @@ class Writer:
         self._indexes: tuple[list[tuple[_Indexed, list[int], list[int], bytes]], ...] = [], []
         self.write([MAGIC], lasting=True)
 
-    def write(self, pieces: Iterable[Piece], lasting: bool = False) -> None:
-        """Pieces that are `lasting` may be held back, so that small ones go out in one call."""
-        for piece in pieces:
-            self._waiting.append(piece)
-            self.position += len(piece)
-        if not lasting or len(self._waiting) > 256:
+    def write(self, pieces: Sequence[Piece], lasting: bool = False) -> None:
+        """Pieces that are `lasting`, and copies of small ones, are held back, so that many go out in one call."""
+        self.position += (size := sum(map(len, pieces)))
+        copy = size < SMALL and not lasting
+        self._waiting += [b"".join(pieces)] if copy else pieces
+        if not (lasting or copy) or len(self._waiting) > 256:
             self.flush()
 
     def flush(self) -> None:
@@ -113,7 +114,8 @@ class Writer:
         for fields, columns in self._groups:
             chunks = [c if isinstance(c, bytes) else thrift.patched(**vars(c)) for c in columns]
             groups.append(thrift.struct(fields | {COLUMNS: thrift.listed(chunks)}).data)
-        self.write([self.layout.footer(groups, self.rows)])
+        self.write([self.layout.footer(groups, self.rows)], lasting=True)
+        self.flush()
 
 
 def _edit(row: Sequence[int], value: int) -> Edit:

@@ -14,7 +14,12 @@ from tests.files.parquet import anatomy
 
 INTEGERS = {name: pa.type_for_alias(name) for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")}
 FLOATS = {"float16": pa.float16(), "float32": pa.float32(), "float64": pa.float64()}
-DECIMALS = {"cents": pa.decimal128(7, 2), "mills": pa.decimal128(15, 3), "vast": pa.decimal256(45, 4)}
+DECIMALS = {
+    "cents": pa.decimal128(7, 2),
+    "mills": pa.decimal128(15, 3),
+    "long": pa.decimal128(38, 1),
+    "vast": pa.decimal256(45, 4),
+}
 NUMBERS = INTEGERS | FLOATS | DECIMALS
 CODECS = ["none", "snappy", "gzip", "brotli", "zstd", "lz4"]
 SMALL_PAGES = {"data_page_size": 200, "write_batch_size": 37}

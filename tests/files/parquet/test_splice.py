@@ -1,7 +1,9 @@
 """Rewriting in place gives what decoding, transforming and writing with pyarrow gives."""
 
+import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -252,3 +254,32 @@ def test_a_dotted_name_is_not_a_path(source, out, options):
 def test_a_file_with_no_rows_gets_the_new_schema(source, out):
     pq.write_table(trips()[:0], source)
     run_and_check(source, out, dnorm.fit(trips(), suffix="_z"))
+
+
+@pytest.mark.parametrize("kind", [pa.float64(), pa.float32()], ids=str)
+@pytest.mark.parametrize("distinct", [1, 2, 300, 20_000])
+def test_plain_values_that_repeat_get_a_dictionary_that_every_reader_takes(kind, distinct, tmp_path):
+    rng = np.random.default_rng(distinct)
+    values = np.append(rng.integers(distinct, size=150_000) / 4, [np.nan, -0.0])
+    table = pa.table({"x": pa.array(values, kind, mask=rng.random(len(values)) < 0.1)})
+    source, out = tmp_path / "in.parquet", tmp_path / "out.parquet"
+    pq.write_table(table, source, use_dictionary=False, compression="zstd")
+    run_and_check(source, out, "maxabs")
+    assert pq.read_metadata(out).row_group(0).column(0).has_dictionary_page
+    for other in (pl.read_parquet(out).to_arrow(), duckdb.read_parquet(str(out)).to_arrow_table()):
+        assert_same(other.cast(read(out).schema), read(out))
+
+
+@pytest.mark.parametrize("suffix", [None, "_z"])
+@pytest.mark.parametrize("limits", [(), ("buffer",), ("window", "spool")])
+def test_short_columns_that_are_read_together_keep_their_own_values(limits, suffix, tmp_path):
+    rng = np.random.default_rng(0)
+    columns = {f"x{n}": samples.numbers(rng, pa.float64(), 600, 5 + 40 * n, nulls=n % 3 / 4) for n in range(12)}
+    source, table = tmp_path / "in.parquet", pa.table(columns)
+    pq.write_table(table, source, row_group_size=250, dictionary_pagesize_limit=400, **samples.SMALL_PAGES)
+    with lowered(*limits):
+        result = run_and_check(source, tmp_path / "out.parquet", "robust", exclude=["x4", "x5"], suffix=suffix)
+    assert_same_fit(result.model, table, "robust", exclude=["x4", "x5"], suffix=suffix)
+    assert {name: own["missing"] for name, own in result.counts.items()} == {
+        n: table[n].null_count for n in result.counts
+    }

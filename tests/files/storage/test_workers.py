@@ -35,6 +35,7 @@ def client():
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+        client.wait_for_workers(3, timeout=60)  # older Dask hangs on closing a worker that is being restarted
 
 
 @pytest.mark.parametrize("at", [r"in/b\.parquet", r"\.out\.dnorm/.*/[^.]*\.part"], ids=["scan", "write"])
