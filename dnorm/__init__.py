@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from dnorm.api.running import RunResult, run
     from dnorm.files.csv.options import CsvOptions
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CsvOptions",
     "DataError",

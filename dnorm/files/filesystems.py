@@ -59,12 +59,12 @@ def connect(url: str, given: Mapping[str, Any]) -> tuple[Any, str]:
 
 def check_names(protocols: str | Iterable[str], names: Iterable[str]) -> None:
     """adlfs parses every path as a URL and drops the fragment, so it would read, write or remove another blob."""
-    if _cloud(protocols) == "azure":
+    if cloud(protocols) == "azure":
         for name in (name for name in names if "#" in name):
             raise RecipeError(f"{name!r} holds '#', where Azure's client cuts a name short. Rename it.")
 
 
-def _cloud(protocols: str | Iterable[str]) -> str | None:
+def cloud(protocols: str | Iterable[str]) -> str | None:
     return next(filter(None, map(EXTRAS.get, [protocols] if isinstance(protocols, str) else protocols)), None)
 
 
@@ -88,16 +88,19 @@ def _without_secrets(url: str, options: dict[str, Any]) -> tuple[str, dict[str, 
 
 def upload(fs: Any, path: str, expected_size: int) -> Any:
     """A file to write to. Google's uploads have no limit on their blocks, and gcsfs' own are small."""
-    option = {"s3": "default_block_size", "azure": "blocksize"}.get(_cloud(fs.protocol) or "")
-    if not option:
-        return fs.open(path, "wb")
-    return fs.open(path, "wb", block_size=max(fs.storage_options.get(option) or BLOCK, expected_size // MOST_BLOCKS))
+    options = {"block_size": block_size(fs, expected_size)} if cloud(fs.protocol) in ("s3", "azure") else {}
+    return fs.open(path, "wb", **options)
+
+
+def block_size(fs: Any, expected_size: int) -> int:
+    chosen = fs.storage_options.get("default_block_size" if cloud(fs.protocol) == "s3" else "blocksize")
+    return int(max(chosen or BLOCK, expected_size // MOST_BLOCKS))
 
 
 def copy(fs: Any, source: str, target: str, size: int = 0) -> None:
     """Within the store where it can, and complete on return. s3fs and gcsfs copy a large object in steps."""
     block = size // MOST_BLOCKS
-    options = {"block": block} if block > S3_COPY_BLOCK and _cloud(fs.protocol) == "s3" else {}
+    options = {"block": block} if block > S3_COPY_BLOCK and cloud(fs.protocol) == "s3" else {}
     try:
         fs.cp_file(source, target, **options)
     except NotImplementedError:

@@ -37,6 +37,8 @@ class Piece:
     style: Any = None
     """Parquet's compression (None: the source's), or CSV's dialect."""
     number: int = 0
+    alone: bool = True
+    """Whether it is the whole file."""
 
     @property
     def size(self) -> int:
@@ -85,7 +87,7 @@ def plan_outputs(dataset: Dataset, single: str | None, format: str | None, compr
             spliced = dataset.listing.format == "parquet" and _can_splice(own, schema, compression)
             whole = Piece(name, "parquet", own, None if spliced else schema, compression)
         cut = [own] if whole.size <= limit else runs(own, lambda piece: piece.size, dataset.part_bytes)
-        pieces += [replace(whole, slices=run, number=number) for number, run in enumerate(cut)]
+        pieces += [replace(whole, slices=run, number=number, alone=len(cut) == 1) for number, run in enumerate(cut)]
     return pieces
 
 

@@ -13,9 +13,9 @@ from dnorm.errors import StorageError
 from dnorm.files.dataset import Dataset
 from dnorm.files.failures import retried
 from dnorm.files.outputs import Piece, plan_tasks
-from dnorm.files.stage import OPEN, RECEIPT, Stage
+from dnorm.files.stage import OPEN, RECEIPT, Stage, discard
 from dnorm.files.store import Location
-from dnorm.files.write import Receipt, Watcher, Writing, join_task, merge_receipts, write_task
+from dnorm.files.write import Receipt, Split, Watcher, Writing, join_task, merge_receipts, write_task
 from dnorm.model.apply import Transform
 
 T = TypeVar("T")
@@ -27,12 +27,14 @@ def write_parts(
     dataset: Dataset, pieces: Sequence[Piece], transform: Transform, watcher: Watcher | None, stage: Stage
 ) -> tuple[Receipt, dict[str, tuple[str, int]]]:
     """Also gives the staged name and the size of each output file."""
-    writing = Writing(transform, output_dtypes(dataset.schema, transform), stage.place, watcher)
+    writing = Writing(transform, output_dtypes(dataset.schema, transform), stage.place, stage.destination, watcher)
     receipt = reduce_all(_write, _merge, [*enumerate(plan_tasks(dataset, pieces))], (writing, stage.found), "Write")
     formats = {piece.name: piece.format for piece in pieces}
     parts = {name: [(part, size) for _, part, size in own] for name, own in groupby(receipt.pieces, lambda row: row[0])}
     split = [name for name, own in parts.items() if len(own) > 1]
-    joined = run_all(_join, [(formats[name], parts[name]) for name in split], stage.place, "Join")
+    joined = run_all(
+        _join, [Split(stage.destination.file(name), formats[name], parts[name]) for name in split], stage.place, "Join"
+    )
     return receipt, {name: own[0] for name, own in parts.items()} | dict(zip(split, joined, strict=True))
 
 
@@ -57,7 +59,7 @@ def _merge(shared: Shared, *receipts: Receipt) -> Receipt:
     return merge_receipts(shared[0], *receipts)
 
 
-def _join(output: tuple[str, Sequence[tuple[str, int]]], stage: Location) -> tuple[str, int]:
+def _join(output: Split, stage: Location) -> tuple[str, int]:
     return _attempt(lambda: join_task(output, stage), stage)
 
 
@@ -70,7 +72,7 @@ def _attempt(write: Callable[[], T], stage: Location) -> T:
 
     result = retried(once)
     if not (stage / OPEN).exists():  # its run has ended, and nobody else will clear up
-        stage.remove_folder()
+        discard(stage)
         stage.parent.remove_if_empty()
         raise StorageError(f"{stage.parent} was removed while this run was writing to it. Run it again.")
     return result

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dnorm.errors import OutputError, some_of
+from dnorm.files import uploads
 from dnorm.files.failures import already_exists
 from dnorm.files.listing import DOCUMENT, Listing, format_of, is_hidden
 from dnorm.files.store import Location, version_of, within
@@ -74,6 +75,9 @@ class Destination:
     def model(self) -> Location:
         return self.place.parent / f"{self.place.name}.dnorm.json"
 
+    def file(self, name: str) -> Location:
+        return self.place if self.single else self.place / name
+
     def check_apart(self, source: Listing) -> None:
         if not self.place.parent.path.strip("/") and not self.place.is_local:
             raise OutputError(f"{self.place} is a whole bucket, which leaves no room to stage. Name a folder in it.")
@@ -83,7 +87,7 @@ class Destination:
             )
         if Location.of(os.getcwd()).is_within(self.place):
             raise OutputError(f"{self.place} holds the current folder, which would be replaced. Name a folder in it.")
-        probe = self.place if self.single else self.place / source.files[0].relative
+        probe = self.file(source.files[0].relative)
         if overlaps(source, self.place) or overlaps(source, probe):
             raise OutputError(f"The destination {self.place} overlaps the source {source.source}. Write elsewhere.")
 
@@ -144,7 +148,7 @@ class Destination:
         """If this is cut short, calling it again finishes it."""
         staged = {name: parts / part for name, (part, _) in commit.files.items()}
         if not self.place.is_local:
-            self._copy(staged, commit.sizes)
+            self._move_in(staged, commit.sizes)
             return
         with self.place.guard("publish"):
             if self.single:
@@ -180,12 +184,18 @@ class Destination:
         if os.path.exists(self.place.path):
             shutil.copymode(self.place.path, new)
 
-    def _copy(self, staged: Mapping[str, Location], sizes: Mapping[str, int]) -> None:
+    def _move_in(self, staged: Mapping[str, Location], sizes: Mapping[str, int]) -> None:
+        def move(name: str) -> None:
+            if staged[name].name.endswith(uploads.TICKET):
+                uploads.complete(staged[name])
+            else:
+                staged[name].copy_to(self.file(name), sizes[name])
+
         if self.single:
-            staged[self.single].copy_to(self.place, sizes[self.single])
+            move(self.single)
             return
         (self.place / SUCCESS).remove()
-        self.place.request_each(lambda name: staged[name].copy_to(self.place / name, sizes[name]), staged)
+        self.place.request_each(move, staged)
         self.place.remove_all(self.place.files_by_name().keys() - staged.keys())
         (self.place / SUCCESS).write(b"")
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dnorm.errors import DataError, ModelError, OutputError, RecipeError, StorageError
+from dnorm.files import uploads
 from dnorm.files.claim import CLAIM, Claim
 from dnorm.files.publish import Destination
 from dnorm.files.store import Location
@@ -28,6 +29,7 @@ RECEIPT = ".receipt"
 class Stage:
     place: Location
     """The job's own folder."""
+    destination: Destination
     claim: Claim
     found: Mapping[str, int]
     """The sizes of the files that an interrupted run of the same job left."""
@@ -59,9 +61,9 @@ def staging(destination: Destination, job: str) -> Iterator[Stage]:
             abandoned = [(root / name).read() for name in root.files_by_name() if name.partition("/")[2] == MODEL]
             _clear(root, lambda name: name == job or CLAIM.fullmatch(name))
             place.make_folder()
-            found = {name: info["size"] for name, info in place.files_by_name().items()}
+            found = _sizes(place)
         (place / OPEN).write(b"")
-        yield Stage(place, claim, found, abandoned)
+        yield Stage(place, destination, claim, found, abandoned)
         _remove(place, claim)
     except (DataError, ModelError, OutputError, RecipeError) as error:
         # A refused destination costs an interrupted run none of its parts.
@@ -77,6 +79,19 @@ def staging(destination: Destination, job: str) -> Iterator[Stage]:
             folder.remove_if_empty()
 
 
+def discard(place: Location) -> None:
+    """A job's folder, with all that it holds."""
+    _clear(place, lambda _: False)
+    place.remove_if_empty()
+
+
+def _sizes(place: Location) -> dict[str, int]:
+    sizes = {name: info["size"] for name, info in place.files_by_name().items()}
+    tickets = [name for name in sizes if name.endswith(uploads.TICKET)]
+    place.request_each(lambda name: sizes.update({name: uploads.size_behind(place / name)}), tickets)
+    return sizes
+
+
 def _missing_parents(place: Location) -> list[Location]:
     parent = place.parent
     return [parent, *_missing_parents(parent)] if place.is_local and not parent.exists() else []
@@ -84,7 +99,8 @@ def _missing_parents(place: Location) -> list[Location]:
 
 def _clear(folder: Location, keep: Callable[[str], object]) -> None:
     if not folder.is_local:
-        folder.remove_all(name for name in folder.files_by_name() if not keep(name.partition("/")[0]))
+        unwanted = [folder / name for name in folder.files_by_name() if not keep(name.partition("/")[0])]
+        folder.request_each(uploads.remove, unwanted)
         return
     for place in (folder / name for name in folder.child_names() if not keep(name)):
         place.remove_folder() if os.path.isdir(place.path) else place.remove()
@@ -95,5 +111,5 @@ def _remove(place: Location, claim: Claim) -> None:
     (place / OPEN).remove()
     _clear(place, lambda name: name in (MODEL, COMMIT))
     (place / COMMIT).remove()
-    place.remove_folder()
+    discard(place)
     claim.remove()

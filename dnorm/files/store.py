@@ -76,7 +76,7 @@ class Location:
                 raise
             raise failure(f"{doing} {self}", error, self.fs.storage_options) from None
 
-    def _ask(self, doing: str, call: Callable[[], T], *if_absent: T) -> T:
+    def request(self, doing: str, call: Callable[[], T], *if_absent: T) -> T:
         """A request that is safe to repeat."""
 
         def once() -> T:
@@ -88,7 +88,7 @@ class Location:
 
     def info(self) -> dict[str, Any] | None:
         """Its details, or None if it does not exist. `fs.exists` would also say so of a store that is down."""
-        return self._ask("look at", lambda: self.fs.info(self.path), None)
+        return self.request("look at", lambda: self.fs.info(self.path), None)
 
     def exists(self) -> bool:
         return self.info() is not None
@@ -96,13 +96,13 @@ class Location:
     def files_by_path(self) -> dict[str, Any]:
         """Every file below this folder with its details, by path. Links are followed, as readers follow them."""
         if self.is_local:
-            return self._ask("list", lambda: dict(_walk(self.path)))
-        return self._ask("list", lambda: dict(self.fs.find(self.path, detail=True)), {})
+            return self.request("list", lambda: dict(_walk(self.path)))
+        return self.request("list", lambda: dict(self.fs.find(self.path, detail=True)), {})
 
     def child_names(self) -> list[str]:
         """What is directly in this folder."""
         if self.is_local:
-            return self._ask("list", lambda: os.listdir(self.path), [])
+            return self.request("list", lambda: os.listdir(self.path), [])
         # `ls` of a folder that is absent would list all of its parent in s3fs.
         return list(dict.fromkeys(name.partition("/")[0] for name in self.files_by_name()))
 
@@ -118,11 +118,11 @@ class Location:
     def make_folder(self) -> None:
         """An object store, which is what fsspec reaches asynchronously, has none and must not create a bucket."""
         if not self.fs.async_impl:
-            self._ask("create", lambda: self.fs.makedirs(self.path, exist_ok=True))
+            self.request("create", lambda: self.fs.makedirs(self.path, exist_ok=True))
 
     def remove(self) -> None:
         """One file, if it is there. Never a glob, whatever its name holds."""
-        self._ask("remove", lambda: self.fs.rm_file(self.path), None)
+        self.request("remove", lambda: self.fs.rm_file(self.path), None)
 
     def remove_all(self, names: Iterable[str]) -> None:
         """Files below this folder."""
@@ -131,7 +131,7 @@ class Location:
     def remove_folder(self) -> None:
         """With all that it holds."""
         if self.is_local:
-            self._ask("remove", lambda: shutil.rmtree(self.path), None)
+            self.request("remove", lambda: shutil.rmtree(self.path), None)
         else:
             self.remove_all(self.files_by_name())
             self.remove_if_empty()
@@ -156,20 +156,20 @@ class Location:
     def copy_to(self, target: Location, size: int = 0) -> None:
         """On the same store. A very large file needs its `size`."""
         target.parent.make_folder()
-        target._ask("write", lambda: filesystems.copy(self.fs, self.path, target.path, size))
+        target.request("write", lambda: filesystems.copy(self.fs, self.path, target.path, size))
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
-        return self._ask("read", lambda: bytes(self.fs.cat_file(self.path, start=start, end=stop)))
+        return self.request("read", lambda: bytes(self.fs.cat_file(self.path, start=start, end=stop)))
 
     def read_if_present(self) -> bytes | None:
         """A small file, if it is there."""
-        return self._ask("read", lambda: bytes(self.fs.cat_file(self.path, start=0)), None)
+        return self.request("read", lambda: bytes(self.fs.cat_file(self.path, start=0)), None)
 
     def open(self) -> IO[bytes]:
         """A seekable stream of its own, that fetches no more than is read from it."""
         if self.is_local:
-            return self._ask("read", lambda: open(self.path, "rb"))
-        return cast(IO[bytes], Stream(self, self._ask("read", lambda: self.fs.size(self.path))))
+            return self.request("read", lambda: open(self.path, "rb"))
+        return cast(IO[bytes], Stream(self, self.request("read", lambda: self.fs.size(self.path))))
 
     @contextmanager
     def create(self, expected_size: int = 0) -> Iterator[IO[bytes]]:
@@ -201,7 +201,7 @@ class Location:
                 with self.guard("write"), suppress(FileExistsError), open(self.path, "xb") as sink:
                     sink.write(data)
             else:
-                self._ask("write", lambda: self.fs.pipe_file(self.path, data, mode="create"))
+                self.request("write", lambda: self.fs.pipe_file(self.path, data, mode="create"))
                 return True
         except StorageError:
             if self.is_local:
@@ -219,7 +219,7 @@ class Location:
         """
         self.parent.make_folder()
         if not self.is_local:
-            self._ask("write", lambda: self.fs.pipe_file(self.path, data))
+            self.request("write", lambda: self.fs.pipe_file(self.path, data))
             return
         draft = self.parent / f".{self.name if alone else uuid.uuid4().hex}.part"
         try:

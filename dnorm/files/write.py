@@ -8,16 +8,18 @@ from collections import Counter
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from dnorm.files import uploads
 from dnorm.files.dataset import blamed
 from dnorm.files.outputs import Piece
 from dnorm.files.parquet import codecs
 from dnorm.files.parquet.groups import ParquetSlice, slices_of
 from dnorm.files.parquet.splice import Splicer
 from dnorm.files.parquet.writer import Writer
+from dnorm.files.publish import Destination
 from dnorm.files.reencode import reencode
 from dnorm.files.store import Location
 from dnorm.files.table import File
@@ -42,6 +44,7 @@ class Writing:
     transform: Transform
     dtypes: Mapping[str, np.dtype[Any]]
     stage: Location
+    destination: Destination
     watcher: Watcher | None = None
 
 
@@ -53,6 +56,15 @@ class Receipt:
     counts: list[tuple[str, str, int]] = field(default_factory=list)
     watched: Any = None
     resumed: int = 0
+
+
+class Split(NamedTuple):
+    """An output file that was written in pieces."""
+
+    target: Location
+    format: str
+    pieces: Sequence[tuple[str, int]]
+    """The staged name and the size of each."""
 
 
 def write_task(pieces: Sequence[Piece], writing: Writing) -> Receipt:
@@ -75,11 +87,12 @@ def merge_receipts(writing: Writing, *receipts: Receipt) -> Receipt:
     )
 
 
-def join_task(output: tuple[str, Sequence[tuple[str, int]]], stage: Location) -> tuple[str, int]:
+def join_task(output: Split, stage: Location) -> tuple[str, int]:
     """Joins the pieces of one output, each a whole file of the given format. Gives the new name and size."""
-    format, pieces = output
-    joined = _new_name(stage)
-    with joined.create(sum(size for _, size in pieces)) as sink:
+    target, format, pieces = output
+    total = sum(size for _, size in pieces)
+    joined = _new_file(stage, target, total)
+    with joined.create(total) as sink:
         if format == "csv":
             for name, _ in pieces:
                 with (stage / name).open() as source:
@@ -92,7 +105,10 @@ def join_task(output: tuple[str, Sequence[tuple[str, int]]], stage: Location) ->
         return joined.name, writer.position
 
 
-def _new_name(stage: Location) -> Location:
+def _new_file(stage: Location, target: Location | None, size: int) -> Location | uploads.Upload:
+    """Where to stage about `size` bytes, which are all of `target` or else a piece of some file."""
+    if target and uploads.pays(target, size):
+        return uploads.Upload(stage / f"{uuid.uuid4().hex}{uploads.TICKET}", target)
     return stage / f"{uuid.uuid4().hex}.part"
 
 
@@ -102,7 +118,10 @@ def _write(rows: Sequence[tuple[Piece, Any]], writing: Writing) -> Receipt:
     slices: dict[int, list[Any]] = {key: [] for key in pieces}
     for piece, source in rows:
         slices[id(piece)].append(source)
-    places = {key: _new_name(writing.stage) for key in pieces}
+    places = {
+        key: _new_file(writing.stage, writing.destination.file(piece.name) if piece.alone else None, piece.size)
+        for key, piece in pieces.items()
+    }
     spliced = [(places[key], slices[key]) for key, piece in pieces.items() if piece.schema is None]
     codec = codecs.NUMBERS.get(rows[0][0].style) if spliced else None
     written = _splice(spliced, Splicer(writing.transform, writing.dtypes, ledger, codec))
@@ -119,7 +138,9 @@ def _write(rows: Sequence[tuple[Piece, Any]], writing: Writing) -> Receipt:
     )
 
 
-def _splice(files: Sequence[tuple[Location, Sequence[ParquetSlice]]], splicer: Splicer) -> dict[str, tuple[int, int]]:
+def _splice(
+    files: Sequence[tuple[Location | uploads.Upload, Sequence[ParquetSlice]]], splicer: Splicer
+) -> dict[str, tuple[int, int]]:
     """Writes the files in turn, from one stream of row groups. Gives the rows and bytes of each."""
     written = {}
 

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from dnorm.files import dataset, failures
+from dnorm.files import dataset, failures, uploads
 from tests.files.storage.jobs import Site
 from tests.servers import Proxy, require_weed, s3_server
 
@@ -36,7 +36,19 @@ def bucket(s3):
     return Site(f"{s3.url}/{uuid.uuid4().hex}", s3.options).filled()
 
 
-@pytest.fixture(params=["disk", "bucket"])
+@pytest.fixture
+def large(bucket, monkeypatch):
+    """A bucket where every file is staged as a large one is: as an upload to its own key."""
+    monkeypatch.setattr(uploads, "LEAST", 0)
+    return bucket
+
+
+@pytest.fixture(params=["bucket", "large"])
+def either_way(request):
+    request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["disk", "bucket", "large"])
 def site(request):
     return request.getfixturevalue(request.param)
 

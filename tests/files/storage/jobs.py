@@ -58,10 +58,19 @@ class Site:
     def staged(self, ending):
         return [f".out.dnorm/{name}" for name in self.names(".out.dnorm") if name.endswith(ending)]
 
+    def waiting(self):
+        """The uploads below this folder that hold bytes, and are neither complete nor aborted."""
+        bucket, _, folder = self.path.partition("/")
+        found = self.fs.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=folder).get("Uploads", [])
+        uploads = [{"Bucket": bucket, "Key": upload["Key"], "UploadId": upload["UploadId"]} for upload in found]
+        return [upload for upload in uploads if self.fs.call_s3("list_parts", **upload).get("Parts")]
+
     def left(self):
         """Everything but the source, so that leftovers show as well as wrong output."""
         files = {name: self.fs.cat_file(f"{self.path}/{name}") for name in self.names() if not name.startswith("in/")}
-        if not self.fs.async_impl:
+        if self.fs.async_impl:
+            assert not self.waiting()
+        else:
             assert not [path for path in self.fs.ls(self.path, detail=False) if path.endswith(".dnorm")]
         return {name: json.loads(data) if name.endswith(".json") else data for name, data in files.items()}
 

@@ -1,4 +1,5 @@
 import itertools
+import json
 import os
 import re
 import shutil
@@ -87,6 +88,11 @@ def test_a_threaded_run_that_is_stopped_resumes(fault, at, count, victim, disk, 
         ("SIGKILL", True, r"DELETE .*/out/stale", 1),
         ("SIGKILL", False, r"PUT .*/out/_SUCCESS", 1),
         ("SIGKILL", False, r"DELETE .*\.part$", 2),
+        ("SIGKILL", True, r"PUT .*partNumber", 2),
+        ("SIGINT", False, r"PUT .*partNumber", 2),
+        ("SIGKILL", False, r"POST .*uploadId", 2),
+        ("SIGKILL", True, r"POST .*uploadId", 3),
+        ("SIGKILL", False, r"DELETE .*\.upload$", 2),
     ],
 )
 def test_a_run_on_s3_that_is_stopped_resumes(
@@ -95,7 +101,7 @@ def test_a_run_on_s3_that_is_stopped_resumes(
     if overwrite:
         bucket.run("minmax")
         bucket.put("out/stale.parquet", parquet(9))
-    old, seen = bucket.read("out"), itertools.count(1)
+    old, seen, large = bucket.read("out"), itertools.count(1), bool(re.search("upload|partNumber", at))
 
     def strike(request):
         if re.search(at, f"{request.method} {request.target}") and next(seen) == count:
@@ -104,7 +110,10 @@ def test_a_run_on_s3_that_is_stopped_resumes(
         return None
 
     proxy.fault = strike
-    assert victim(bucket.command(*["--overwrite"] * overwrite), environment=proxy.environment) == STATUS[fault]
+    assert (
+        victim(bucket.command(*["--overwrite"] * overwrite), environment=proxy.environment, large=large)
+        == STATUS[fault]
+    )
     now = bucket.read("out")
     assert now in (old, output(undisturbed)) or ("_SUCCESS" not in now and bucket.staged("/commit"))
     resume(bucket, undisturbed, monkeypatch, overwrite=overwrite)
@@ -133,8 +142,13 @@ def test_ctrl_c_waits_for_running_tasks_before_it_gives_up_the_claim(disk, monke
 @pytest.mark.parametrize("harm", ["removed", "cut short"])
 def test_a_part_that_has_gone_missing_is_written_again(site, stop, harm, undisturbed, monkeypatch):
     interrupt(site, monkeypatch, *stop)
-    part = site.staged(".part")[0]
-    site.fs.rm_file(f"{site.path}/{part}") if harm == "removed" else site.put(part, b"PAR1")
+    part = site.staged((".part", ".upload"))[0]
+    if part.endswith(".upload"):  # as a bucket's lifecycle rule would
+        record = json.loads(site.fs.cat_file(f"{site.path}/{part}"))
+        (upload,) = [upload for upload in site.waiting() if upload["UploadId"] == record["id"]]
+        site.fs.call_s3("abort_multipart_upload", **upload)
+    else:
+        site.fs.rm_file(f"{site.path}/{part}") if harm == "removed" else site.put(part, b"PAR1")
     assert site.run().resumed_parts == len(NAMES) - 1
     assert site.left() == undisturbed
 

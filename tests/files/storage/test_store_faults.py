@@ -7,33 +7,34 @@ import numpy as np
 import pytest
 
 from dnorm.errors import StorageError
-from dnorm.files import write
+from dnorm.files import uploads, write
+from dnorm.files.publish import Destination
 from dnorm.files.store import Location
-from tests.files.storage.jobs import output
+from tests.files.storage.jobs import Site, output, parquet
 from tests.servers import READ_ONLY_KEY
 
 
 @pytest.mark.parametrize("fault", [500, 503, "drop", "cut"])
-def test_every_kind_of_request_survives_a_passing_fault(fault, bucket, proxy, undisturbed):
+def test_every_kind_of_request_survives_a_passing_fault(fault, either_way, bucket, proxy, undisturbed):
     seen = set()
 
     def first_of_its_kind(request):
-        kind = request.method, re.sub("[0-9a-f]{32}|[0-9]|[abc].parquet", "", request.target)
+        kind = request.method, re.sub("(?<=uploadId=)[^&]*|[0-9a-f]{32}|[0-9]|[abc].parquet", "", request.target)
         return None if kind in seen else seen.add(kind) or fault
 
     bucket.run("minmax")
     proxy.fault = first_of_its_kind
     bucket.run(through=proxy, overwrite=True)
-    assert {request.method for request in proxy.requests if request.fault} == {"GET", "HEAD", "PUT", "DELETE"}
+    assert {request.method for request in proxy.requests if request.fault} >= {"GET", "HEAD", "PUT", "DELETE"}
     assert bucket.left() == undisturbed
 
 
-def test_a_store_that_goes_away_mid_upload_costs_no_finished_part(bucket, proxy, undisturbed):
+def test_a_store_that_goes_away_mid_upload_costs_no_finished_part(either_way, bucket, proxy, undisturbed):
     bucket.run("minmax")
-    old, uploads, gone = bucket.read("out"), itertools.count(1), threading.Event()
+    old, puts, gone = bucket.read("out"), itertools.count(1), threading.Event()
 
     def vanish(request):
-        if request.method == "PUT" and request.target.endswith(".part") and next(uploads) == 3:
+        if request.method == "PUT" and re.search(r"\.part$|partNumber", request.target) and next(puts) == 3:
             gone.set()
         return "drop" if gone.is_set() else None
 
@@ -81,17 +82,40 @@ def test_a_full_disk_keeps_the_old_output_and_the_finished_parts(disk, more, mon
     disk.run(**more)
     undisturbed = disk.left()
     disk.run("minmax", overwrite=True)
-    old, new_name, count = disk.read("out"), write._new_name, itertools.count(1)
+    old, new_name, count = disk.read("out"), write._new_file, itertools.count(1)
 
-    def on_a_full_disk(stage):
-        place = new_name(stage)
+    def on_a_full_disk(*arguments):
+        place = new_name(*arguments)
         if next(count) == 3:
             os.symlink("/dev/full", place.path)
         return place
 
-    monkeypatch.setattr(write, "_new_name", on_a_full_disk)
+    monkeypatch.setattr(write, "_new_file", on_a_full_disk)
     with pytest.raises(StorageError, match=r"No space left on device\. Free some space"):
         disk.run(overwrite=True, **more)
     assert disk.read("out") == old != output(undisturbed)
     assert disk.run(overwrite=True, **more).resumed_parts == 2
     assert disk.left() == undisturbed
+
+
+@pytest.mark.parametrize("to", ["out", "out.parquet"])
+def test_a_large_file_is_uploaded_once_in_equal_blocks_and_shows_only_at_the_commit(
+    to, bucket, proxy, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(uploads, "LEAST", 1 << 20)
+    for site in (bucket, calm := Site(str(tmp_path / "calm")).filled()):
+        site.put("in/a.parquet", parquet(0, rows=600_000))
+    calm.run(to=to)
+    publish = Destination.publish
+
+    def watched(*arguments):
+        assert len(bucket.waiting()) == 1 and not [
+            name for name in bucket.names() if name.startswith(f"{to}/") or name == to
+        ]
+        publish(*arguments)
+
+    monkeypatch.setattr(Destination, "publish", watched)
+    bucket.run(to=to, storage_options=proxy.options | {"default_block_size": 5 << 20})
+    sizes = [int(request.headers["content-length"]) for request in proxy.requests if "partNumber" in request.target]
+    assert len(sizes) == 3 and sizes[0] == sizes[1] == 5 << 20
+    assert bucket.left() == calm.left()

@@ -4,7 +4,6 @@ import signal
 import sys
 import threading
 
-import dask
 import pytest
 from distributed import Client, LocalCluster
 
@@ -28,7 +27,7 @@ def arm(site, at, fuse):
 
 @pytest.fixture(scope="module")
 def client():
-    """A worker for each test to kill, and one to finish."""
+    """A worker for each test to kill, and one to finish. They are restarted."""
     options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=3, threads_per_worker=1, **options) as cluster,
@@ -42,7 +41,7 @@ def client():
 def test_a_killed_worker_changes_nothing(at, undisturbed, client, disk, tmp_path):
     (fuse := tmp_path / "fuse").touch()
     client.run(arm, disk.path, at, str(fuse), on_error="ignore")
-    with dask.config.set(scheduler=client):
+    with client.as_current():
         disk.run()
     assert not fuse.exists()
     assert disk.left() == undisturbed

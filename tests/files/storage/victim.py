@@ -15,11 +15,11 @@ import dask
 import s3fs  # noqa: F401 - loaded once, for all children
 
 from dnorm.cli import invoke
-from dnorm.files import dataset
+from dnorm.files import dataset, uploads
 from tests.files.storage.jobs import Site
 
 
-def child(command, at=None, count=1, fault="SIGKILL", threads=False, environment=()):
+def child(command, at=None, count=1, fault="SIGKILL", threads=False, environment=(), large=False):
     """The fault strikes just before the `count`th file operation that matches `at`."""
 
     def audit(event, arguments):
@@ -34,6 +34,7 @@ def child(command, at=None, count=1, fault="SIGKILL", threads=False, environment
                 os.kill(os.getpid(), getattr(signal, fault))
 
     os.environ.update(environment)
+    uploads.LEAST *= not large
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if at:
