@@ -60,6 +60,8 @@ class CsvFlags:
     """The thousands separator."""
     na_values: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, metavar="TEXT")] = None
     """Another spelling of missing, such as -200. Repeatable."""
+    quotes: Literal["doubled", "backslash", "none"] | None = None
+    """How a quote inside a quoted cell is written; none if no cell is quoted."""
 
     @property
     def options(self) -> CsvOptions:

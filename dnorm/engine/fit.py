@@ -12,7 +12,7 @@ import numpy as np
 
 from dnorm.engine import scan as scans
 from dnorm.engine.scan import Gathered, Scan
-from dnorm.engine.tasks import Items, reduce_all
+from dnorm.engine.tasks import Items, current_client, reduce_all
 from dnorm.engine.workers import least_worker_memory
 from dnorm.errors import DataError
 from dnorm.model.fitted import Fitted, FittedColumn
@@ -98,7 +98,7 @@ def solve(
 ) -> Fit:
     options, plans = plan.options, plan.columns
     memory = memory_limit or (_least_memory() if options.by else sys.maxsize)
-    budget = Budget(_room(plan, memory_limit), options.rank_error, known.rows, bool(options.by))
+    budget = _budget(plan, known.rows, memory_limit)
     budgets = budget, replace(budget, narrow=True)
     columns: dict[str, FittedColumn] = {}
     waiting: Waiting[str] = Waiting()
@@ -137,9 +137,14 @@ def solve(
     return Fit(Fitted(done, groups, options, number), {name: own.extra for name, own in kept.items()})
 
 
-def _room(plan: Plan, memory_limit: int | None) -> int:
+def _budget(plan: Plan, rows: int | None, memory_limit: int | None) -> Budget:
+    options = plan.options
     tallies = sum(not isinstance(job.statistic, Spread) for column in plan.columns.values() for job in column.jobs)
-    return (memory_limit // 256 if memory_limit else ROOM << (tallies > 256)) // max(1, tallies)
+    room = (memory_limit // 256 if memory_limit else ROOM << (tallies > 256)) // max(1, tallies)
+    # Four values take the room of a tally's entry. But on a cluster they would all pass through the client.
+    most = room // 4 if current_client() else 4 * room
+    sortable = rows is not None and rows * (2 if options.unseen == "global" else 1) <= most
+    return Budget(room, options.rank_error, rows, sortable, bool(options.by))
 
 
 def _finish(name: str, column: FittedColumn, rows: Ints, kept: _Kept) -> FittedColumn:

@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dnorm.engine.containers.arrow import with_wide_indices
 from dnorm.engine.containers.schema import pandas_indexes
 from dnorm.errors import DataError, OutputError, RecipeError
 from dnorm.files.dataset import PART_FILES, Dataset
@@ -85,6 +86,10 @@ def plan_outputs(dataset: Dataset, single: str | None, format: str | None, compr
             whole = Piece(name, "csv", own, schema, getattr(own[0], "dialect", None))
         else:
             spliced = dataset.listing.format == "parquet" and _can_splice(own, schema, compression)
+            if not spliced and own[0].file is not own[-1].file:
+                schema = pa.schema(
+                    [field.with_type(with_wide_indices(field.type)) for field in schema], schema.metadata
+                )
             whole = Piece(name, "parquet", own, None if spliced else schema, compression)
         cut = [own] if whole.size <= limit else runs(own, lambda piece: piece.size, dataset.part_bytes)
         pieces += [replace(whole, slices=run, number=number, alone=len(cut) == 1) for number, run in enumerate(cut)]

@@ -32,7 +32,10 @@ def reencode(
         columns, pairs = pa.schema(fields, columns.metadata), _from_parquet(piece, transform)
     else:
         old_times, pairs = [], _from_text(piece, transform)
-        columns = pa.schema([(field.name, pa.string() if piece.format == "csv" else field.type) for field in columns])
+        from dnorm.files.csv.slices import INEXACT
+
+        as_text = {field.name for field in columns if piece.format == "csv" or INEXACT in (field.metadata or {})}
+        columns = pa.schema([(field.name, pa.string() if field.name in as_text else field.type) for field in columns])
     schema = output_schema(columns, transform, dtypes)
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -73,7 +76,11 @@ def _from_text(piece: Piece, transform: Transform) -> Pairs:
         for read in source.read_for(transform.sources.values(), verbatim):
             batch = with_keys(read, source.file, names)
             kept = with_keys(next(originals), source.file, names) if options.suffix else batch
-            yield source.typed(batch, options.by) if verbatim else batch, kept
+            yield (
+                (source.typed(batch, options.by), source.marked(kept, piece.style.decimal))
+                if verbatim
+                else (batch, kept)
+            )
 
 
 def _conform(batch: pa.RecordBatch, new: Mapping[str, pa.Array], schema: pa.Schema) -> pa.RecordBatch:

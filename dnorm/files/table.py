@@ -72,12 +72,12 @@ def runs(items: Iterable[T], size: Callable[[T], int], least: int) -> list[list[
 
 
 def tables_of(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.Table]:
-    """The batches' rows, in tables that each reach `least` bytes, but for the last."""
+    """The batches' rows, in tables that each reach `least` bytes, but for the last. A cell counts for at least 8."""
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in filter(len, batches):
         held.append(batch)
-        if (size := size + batch.nbytes) >= least:
+        if (size := size + max(batch.nbytes, 8 * batch.num_rows * batch.num_columns)) >= least:
             yield pa.Table.from_batches(held)
             held, size = [], 0
     if held:

@@ -20,8 +20,8 @@ from dnorm.stats.tally import Count, Tally
 
 OVERFLOW = 330.0
 """The greatest exponent: its result can still be squared."""
-COLLAPSE, NARROW_COLLAPSE = 18.0, 7.0
-"""The least exponent, negated: float64 or float32 results keep half of their digits across the column's range."""
+COLLAPSE, NARROW_COLLAPSE = 18.0, 11.0
+"""The least exponent, negated: across the column's range, float64 results keep half their digits, and float32 two."""
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 

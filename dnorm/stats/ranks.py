@@ -15,7 +15,8 @@ from dnorm.stats.sketch import Approximate, Sketch
 from dnorm.stats.summary import Ask, Budget, Rounds, input_changed, starts_of
 from dnorm.stats.tally import Brackets, Count, Tally
 
-HOARDED, SHORT = 8, 1 << 15
+SHORT = 1 << 15
+"""For each rank that is wanted, the rows below which sorting is quicker than a tally."""
 CROWDING = 8
 """A bucket in the thick of the data holds about this many times its even share of the rows."""
 LEAST_SPLIT = 16
@@ -95,8 +96,8 @@ class Quantiles:
         return self._neighbours(rows, found, fraction)
 
     def _sorts(self, budget: Budget) -> bool:
-        """A tally is quicker only for a few ranks in one long column. Its entries take the room of HOARDED values."""
-        if budget.rank_error or budget.rows is None or budget.rows > HOARDED * budget.room:
+        """A tally is quicker only for a few ranks in one long column."""
+        if budget.rank_error or budget.rows is None or not budget.sortable:
             return False
         return budget.grouped or budget.rows <= SHORT * self.width
 
@@ -108,6 +109,7 @@ class Quantiles:
 
     def _neighbours(self, rows: Ints, values: Floats, fraction: Floats) -> Neighbours:
         values[rows == 0] = np.nan
+        values += 0.0  # a tally puts -0.0 before 0.0, and a sort does not
         return Neighbours(rows, values[:, : self.width], values[:, self.width :], fraction)
 
     def _first_count(self, budget: Budget) -> Count:

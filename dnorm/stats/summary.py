@@ -79,6 +79,8 @@ class Budget:
     rank_error: float | None = None
     rows: int | None = None
     """The input's, if they are known beforehand."""
+    sortable: bool = False
+    """Whether all of the values fit in memory, with a copy."""
     grouped: bool = False
     narrow: bool = False
     """Whether the column's results will be float32."""

@@ -1,6 +1,7 @@
 """A grouped fit equals each group fitted alone."""
 
 import datetime
+import uuid
 from decimal import Decimal
 
 import dask.dataframe as dd
@@ -142,3 +143,16 @@ def test_too_many_groups_for_the_memory_are_refused_with_what_would_fit():
 def test_more_than_a_million_groups_are_refused():
     with pytest.raises(dnorm.DataError, match="more than 1,000,000 groups"):
         dnorm.fit(pd.DataFrame({"k": np.arange(1_000_001), "x": 1.0}), by="k")
+
+
+def test_a_key_of_an_extension_type_groups_by_its_values():
+    keys = [uuid.UUID(int=1), uuid.UUID(int=2)] * 2
+    table = pa.table({"k": pa.array([key.bytes for key in keys], pa.uuid()), "x": [1.0, 10, 3, 30]})
+    assert dnorm.fit(table, by="k").params().set_index("k")["mean"].to_dict() == {str(keys[0]): 2, str(keys[1]): 20}
+
+
+def test_values_are_kept_for_sorting_only_within_the_memory_limit():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"k": rng.integers(0, 4, 200_000), "x": rng.random(200_000)})
+    fits = [{"memory_limit": "16MiB"}, {"memory_limit": "16MiB", "unseen": "global"}, {"memory_limit": "8MiB"}]
+    assert [dnorm.fit(frame, "robust", by="k", **more).fitted.scans > 1 for more in fits] == [False, True, True]

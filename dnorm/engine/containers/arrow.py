@@ -75,17 +75,26 @@ def arrow_numbers(column: pa.Array | pa.ChunkedArray) -> Numbers:
 
 
 def arrow_factor(column: pa.Array | pa.ChunkedArray, name: str) -> Factor:
-    array = _whole(column)
-    if pa.types.is_null(array.type):
+    array = _whole(column.cast(with_wide_indices(column.type)) if pa.types.is_dictionary(column.type) else column)
+    if pa.types.is_null(kind := array.type):
         return Factor(np.zeros(len(array), np.int8), [None])
+    extension = isinstance(array, pa.ExtensionArray)
     try:
+        array = array.storage if extension else array.cast(pa.time64("us")) if kind == pa.time64("ns") else array
         array = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
-    except pa.ArrowNotImplementedError:
-        raise DataError(f"Column {name!r} is {array.type}, which cannot be a group key.") from None
-    codes, values = values_of(array.indices), array.dictionary.to_pylist()
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        raise DataError(f"Column {name!r} is {kind}, which cannot be a group key.") from None
+    entries = kind.wrap_array(array.dictionary) if extension else array.dictionary
+    codes, values = values_of(array.indices), entries.to_pylist()
     if array.null_count:
         return Factor(np.where(validity(array), codes.astype(np.int64), len(values)), [*values, None])
     return Factor(codes, values)
+
+
+def with_wide_indices(kind: pa.DataType) -> pa.DataType:
+    """Categories that fit small indices in each of several arrays need not fit them together."""
+    small = pa.types.is_dictionary(kind) and kind.index_type.byte_width < 4
+    return pa.dictionary(pa.int32(), kind.value_type, kind.ordered) if small else kind
 
 
 def values_of(array: pa.Array) -> Array:

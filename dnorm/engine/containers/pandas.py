@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from decimal import Decimal
 from functools import cached_property
 from itertools import count, groupby
@@ -32,7 +33,7 @@ class PandasFrame(Table):
         if isinstance(data, pd.Series):
             self.frame = data.to_frame(name or (0 if data.name is None else data.name))
         else:
-            self.frame = data
+            self.frame = data if type(data) is pd.DataFrame else pd.DataFrame(data, copy=False)
         self.names, self.dtypes = [*map(str, self.frame.columns.tolist())], self.frame.dtypes.tolist()
         self.place = {name: number for number, name in enumerate(self.names)}
         self.fields = [self._field(number, name) for number, name in enumerate(self.names)]
@@ -50,7 +51,7 @@ class PandasFrame(Table):
         """By place. In a short frame, copying all the plain numbers costs less than a series for each column."""
         found: dict[int, Array] = {}
         for dtype in {*self.dtypes} if self.rows <= SHORT else ():
-            if isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+            if isinstance(dtype, np.dtype) and dtype.kind in "iuf" and dtype.isnative:
                 places = [
                     number for number, own in enumerate(self.dtypes) if isinstance(own, np.dtype) and own == dtype
                 ]
@@ -122,7 +123,9 @@ class PandasFrame(Table):
         if isinstance(self.data, pd.Series):
             ((column, values),) = results.items()
             name = transform.targets[column] if transform.fitted.options.suffix else self.data.name
-            return pd.Series(self._like(transform, column, values), self.data.index.view(), name=name, copy=False)
+            out = pd.Series(self._like(transform, column, values), self.data.index.view(), name=name, copy=False)
+            out.attrs = deepcopy(self.data.attrs)
+            return out
         slots, index, pieces = self._slots(transform, results), self.frame.index, []
         added = [transform.targets[column] for slot, column in slots.items() if slot >= len(self.names)]
         every = range(len(self.names) + len(added))
@@ -138,7 +141,7 @@ class PandasFrame(Table):
         out = pieces[0] if len(pieces) == 1 else pd.concat(pieces or [self.frame], axis=1, ignore_index=True)
         labels = self.frame.columns
         out.columns = labels.append(pd.Index(added, name=labels.name)) if added else labels.view()
-        out.index, out.attrs = index.view(), self.frame.attrs  # a view, so that renaming it leaves the caller's alone
+        out.index, out.attrs = index.view(), deepcopy(self.data.attrs)  # so that changing them leaves the caller's
         return out
 
     def _like(self, transform: Transform, column: str, values: Array) -> Any:

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dnorm.engine.containers.arrow import array_of
+from dnorm.engine.containers.arrow import array_of, values_of
 from dnorm.files.csv import lexer
 from dnorm.files.csv.lexer import BLANK, EITHER, FOREIGN, FRACTION, INEXACT, MARKED, ODD, RESPELT, WORD, ZEROS
 from dnorm.files.csv.options import CsvOptions
@@ -171,6 +172,8 @@ class Tally:
     """A number has leading zeros."""
     long: bool = False
     """An integer has more digits than float64 keeps."""
+    rounded: bool = False
+    """A number has digits, or a size, that float64 does not keep."""
     sum: float = 0.0
     last: float = 0.0
     """The number in the last row, to tell a row of totals."""
@@ -189,6 +192,7 @@ class Tally:
             self.fraction or later.fraction,
             self.zeros or later.zeros,
             self.long or later.long,
+            self.rounded or later.rounded,
             self.sum + later.sum,
             later.last,
         )
@@ -212,6 +216,21 @@ def _has_long(found: _Lexed, values: pa.Array) -> bool:
     return any(Decimal(cell) not in (Decimal(float(cell)), Decimal(repr(float(cell)))) for cell in cells)
 
 
+def _has_rounded(found: _Lexed, values: pa.Array) -> bool:
+    """Judged on some of the longest cells, and of those that may have left float64's range."""
+    lengths, floats = np.diff(_offsets(found.text)), values_of(values)
+    suspects = lengths == lengths.max(), np.isinf(floats), (floats == 0) & (lengths > 5)
+    for row in (row for suspect in suspects for row in np.flatnonzero(suspect)[:8].tolist()):
+        if (value := values[row].as_py()) is not None:
+            text = re.sub(f"[{OTHER[found.decimal]}\\s'\u2019]", "", found.text[row].as_py()).replace(",", ".")
+            with suppress(ArithmeticError):  # an exponent that not even a Decimal holds
+                digits = len((exact := Decimal(text)).as_tuple().digits)
+                if exact in (Decimal(repr(value)), Decimal(f"{value:.{max(0, digits - 1)}e}")):
+                    continue
+            return True
+    return False
+
+
 def _tally(text: pa.Array, found: _Lexed, row: int, options: CsvOptions) -> tuple[Tally, pa.Array | None]:
     if found.flags & (FOREIGN | WORD | ODD):
         return _with_words(text, found, found.kinds >= FOREIGN, row), None
@@ -222,6 +241,7 @@ def _tally(text: pa.Array, found: _Lexed, row: int, options: CsvOptions) -> tupl
         fraction=values.type == pa.float64(),
         zeros=bool(found.flags & ZEROS),
         long=bool(found.flags & INEXACT) and _has_long(found, values),
+        rounded=bool(found.flags & INEXACT and found.flags & FRACTION) and _has_rounded(found, values),
         sum=pc.sum(values).as_py() or 0,
         last=values[-1].as_py() or 0,
     )

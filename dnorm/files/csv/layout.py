@@ -31,7 +31,7 @@ def encoding_of(file: File, sample: bytes) -> str:
     from charset_normalizer import from_bytes
 
     # Unrestricted, it takes short Western files for all sorts of things.
-    best = from_bytes(sample, cp_isolation=["utf_16", "utf_16_le", "utf_16_be", "cp1252"]).best()
+    best = from_bytes(sample, cp_isolation=["utf_16", "utf_16_le", "utf_16_be"] if 0 in sample else ["cp1252"]).best()
     if best is None:
         raise DataError(f"{file} is not text in UTF-8, UTF-16 or cp1252. If it is CSV, give its --encoding.")
     return codecs.lookup(best.encoding).name
@@ -163,7 +163,7 @@ def find_layout(file: File, options: CsvOptions, usual_header: bool | None) -> L
     sep = re.match(r'\ufeff?"?sep=(.)"?[,;\t|]*[\r\n]', top, re.IGNORECASE | re.ASCII)
     above = _first_lines(text, max(options.skip_rows or 0, bool(sep)))
     text = text[len(above) :]
-    bare, tsv = _QUOTED.sub('""', text), ".tsv" in file.location.name.lower()
+    bare, tsv = text if options.quotes == "none" else _QUOTED.sub('""', text), ".tsv" in file.location.name.lower()
     delimiter = options.delimiter or (sep[1] if sep and sep[1].isascii() else _delimiter(file, text, bare, tsv))
     if any(line.count(delimiter) > MAX_COLUMNS for line in bare.splitlines()):
         raise DataError(f"{file} has more columns than the limit of {MAX_COLUMNS:,}. Split it by columns.")
@@ -172,9 +172,9 @@ def find_layout(file: File, options: CsvOptions, usual_header: bool | None) -> L
     spaced = spaced and not re.search(rf"{re.escape(delimiter)}[^ \r\n]", below)
     newline = re.search(r"\r\n|\r|\n", bare + "\n")
     dialect = Dialect(delimiter, encoding, top[:1] == "\ufeff", newline[0] if newline else "\n")
-    dialect = replace(dialect, spaced=spaced, sep_line=bool(sep), tsv=tsv)
+    dialect = replace(dialect, quotes=options.quotes or "doubled", spaced=spaced, sep_line=bool(sep), tsv=tsv)
 
-    reader = rows_of(text, delimiter, spaced)
+    reader = rows_of(text, dialect)
     found: list[tuple[Row, int, int]] = []  # Each row, its first line and the line after it.
     line = 0
     for cells in reader:

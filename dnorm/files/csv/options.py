@@ -19,6 +19,8 @@ class CsvOptions:
     thousands: str | None = None
     """The empty string allows no separator."""
     na_values: tuple[str, ...] = ()
+    quotes: str | None = None
+    """How a quote inside a quoted cell is written: "doubled", "backslash", or "none" if no cell is quoted."""
 
     def __post_init__(self) -> None:
         if self.delimiter in ("\\t", "tab"):
@@ -30,6 +32,8 @@ class CsvOptions:
             raise RecipeError(f"--decimal takes '.' or ',', not {self.decimal!r}.")
         if self.thousands and (self.thousands not in tuple(".,' ") or self.thousands == self.decimal):
             raise RecipeError("--thousands takes one of . , ' or a space, and must differ from --decimal.")
+        if self.quotes not in (None, "doubled", "backslash", "none"):
+            raise RecipeError(f"--quotes takes doubled, backslash or none, not {self.quotes!r}.")
         if (self.skip_rows or 0) < 0:
             raise RecipeError("--skip-rows cannot be negative.")
         try:
@@ -50,6 +54,7 @@ class Dialect:
     newline: str = "\n"
     header: bool = True
     decimal: str = "."
+    quotes: str = "doubled"
     spaced: bool = False
     """A space follows each delimiter, and is no part of the cell."""
     sep_line: bool = False

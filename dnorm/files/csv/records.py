@@ -6,7 +6,6 @@ import codecs
 import csv
 import io
 import re
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -84,6 +83,10 @@ def _open_quote(data: bytes, end: int, dialect: Dialect) -> int:
     An even run of quotes changes nothing. An odd run at the start of a cell opens or closes one, and any
     other odd run leaves us outside. So the last of those settles it, and it is seldom far back.
     """
+    if dialect.quotes == "none":
+        return -1
+    if dialect.quotes == "backslash":
+        data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     starts, nearest, inside = dialect.delimiter.encode() + b"\r\n", -1, False
     while (last := data.rfind(b'"', 0, end)) >= 0:
         end = last
@@ -134,7 +137,9 @@ def blocks(layout: Layout, start: int, stop: int | None) -> Iterator[bytes]:
                 yield data
     if (quote := _open_quote(data, len(data), dialect)) >= 0:
         cell = data[quote : quote + 40].decode(errors="replace")
-        raise OpenQuote(f"{layout.file} ends inside the quoted cell that starts {cell!r}. Close the quote.")
+        raise OpenQuote(
+            f"{layout.file} ends inside the quoted cell that starts {cell!r}. Close the quote, or see --quotes."
+        )
     if data:
         yield data
 
@@ -144,17 +149,23 @@ def lines_of(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r"(?=[\s\S])[^\r\n]*+\r?\n?", text))
 
 
-def rows_of(text: str, delimiter: str, spaced: bool = False, strict: bool = False) -> Any:
+def rows_of(text: str, dialect: Dialect) -> Any:
     """A reader of rows of any length, which pyarrow has not."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    return csv.reader(lines_of(text), delimiter=delimiter, skipinitialspace=spaced, strict=strict)
+    return csv.reader(
+        lines_of(text),
+        delimiter=dialect.delimiter,
+        skipinitialspace=dialect.spaced,
+        quoting=csv.QUOTE_NONE if dialect.quotes == "none" else csv.QUOTE_MINIMAL,
+        escapechar="\\" if dialect.quotes == "backslash" else None,
+    )
 
 
 def _mend(block: bytes, layout: Layout) -> bytes:
     """The block without its blank lines, and with the same trailing delimiters on every row."""
     width, mended = len(layout.names), io.StringIO()
     writer = csv.writer(mended, delimiter=layout.dialect.delimiter)
-    rows = rows_of(block.decode(), layout.dialect.delimiter)
+    rows = rows_of(block.decode(), Dialect(layout.dialect.delimiter))
     for index, row in enumerate(row for row in rows if len(row) == width or "".join(row).strip(" \t\x1a")):
         if len(row) < layout.required or "".join(row[width:]).strip():
             raise RaggedRow(index, row)
@@ -162,15 +173,35 @@ def _mend(block: bytes, layout: Layout) -> bytes:
     return mended.getvalue().encode()
 
 
-def _refuse_backslashes(block: bytes, layout: Layout) -> None:
-    """Arrow lets text follow a closing quote, so quotes that are escaped with backslashes would run rows together."""
-    try:
-        deque(rows_of(block.decode(), layout.dialect.delimiter, strict=True), maxlen=0)
-    except csv.Error:
+def _with_doubled_quotes(block: bytes, dialect: Dialect) -> bytes:
+    """The block as standard CSV has it, where a quote that starts a cell opens it at once, and others are doubled."""
+    ends = re.escape(dialect.delimiter.encode()) + rb"\r\n"
+    start = rb"(?<![^%s])" % ends + b" *+" * dialect.spaced
+    if dialect.quotes == "none":
+        return re.sub(start + rb'("[^%s]*+)' % ends, lambda cell: b'"%s"' % cell[1].replace(b'"', b'""'), block)
+    if dialect.quotes == "backslash":
+        return re.sub(start + rb'("(?:[^"\\]++|\\[\s\S])*+")', _unescaped, block)
+    return re.sub(start + rb'("(?:[^"]++|"")*+")', rb"\1", block) if dialect.spaced and b' "' in block else block
+
+
+def _unescaped(cell: re.Match[bytes]) -> bytes:
+    return b"\\".join(part.replace(b'\\"', b'""') for part in cell[1].split(b"\\\\"))
+
+
+def _check_quotes(block: bytes, layout: Layout) -> None:
+    """Arrow lets text follow a closing quote, so a stray one would be dropped, or would run rows together."""
+    ends = re.escape(layout.dialect.delimiter.encode()) + rb"\r\n"
+    sound = re.match(rb'(?:[^"]++|(?<=[^%s])"|"(?:[^"]++|"")*+"(?= *+(?:[%s]|\Z)))*+' % (ends, ends), block)
+    if sound and sound.end() < len(block):
+        cell = block[sound.end() :][:200]
+        fix = (
+            'If it escapes quotes with a backslash (\\"), as Spark and MySQL do, give --quotes backslash.'
+            if b'\\"' in cell
+            else "Mend it; or if quotes are ordinary text in this file, give --quotes none."
+        )
         raise DataError(
-            f'{layout.file} escapes quotes with a backslash (\\"), as MySQL and Spark do. '
-            'Export it with doubled quotes ("") instead, or as Parquet.'
-        ) from None
+            f"{layout.file} has text after the closing quote of {cell[:60].decode(errors='replace')!r}. {fix}"
+        )
 
 
 def parse(block: bytes, layout: Layout) -> pa.RecordBatch:
@@ -198,13 +229,12 @@ def parse(block: bytes, layout: Layout) -> pa.RecordBatch:
 
     if not block.isascii():
         block.decode()  # Unlike Arrow's check, this says where the fault is.
-    if dialect.spaced and b' "' in block:
-        cell_start = rb"(?<![^%s\r\n])" % re.escape(dialect.delimiter.encode())
-        block = re.sub(cell_start + rb' *+("(?:[^"]++|"")*+")', rb"\1", block)
-    if b"\\" in block and b'\\"' in block:  # One byte is far quicker to look for.
-        _refuse_backslashes(block, layout)
+    if quoted := b'"' in block:
+        block = _with_doubled_quotes(block, dialect)
     if not dialect.spaced and (columns := regular_columns(block, dialect.delimiter, len(layout.names))):
         return pa.RecordBatch.from_arrays(columns, layout.names)
+    if quoted:
+        _check_quotes(block, layout)
     try:
         return read(block)
     except pa.ArrowInvalid:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dnorm.errors import DataError
-from dnorm.files.csv.cells import Tally, examine, to_numbers
+from dnorm.files.csv.cells import Tally, examine, to_numbers, translate
 from dnorm.files.csv.kept import keep, read_kept
 from dnorm.files.csv.options import CsvOptions, Dialect
 from dnorm.files.csv.records import Layout, RaggedRow, blocks, parse, without_spacing
@@ -19,6 +20,8 @@ from dnorm.files.store import Location
 from dnorm.files.table import File
 
 WORTH_KEEPING = 1 << 18
+INEXACT = b"dnorm.inexact"
+"""Marks the field of a numeric column that only its text keeps whole."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Span:
             if found:
                 found.ascii &= self.layout.ascii and block.isascii()
                 found.spacing += whole.num_rows - batch.num_rows
+                if len(self.layout.names) == 1:  # where a blank line could also be a missing value
+                    found.spacing += len(re.findall(rb"\n\r?(?=\n)", block))
             if batch.num_rows:
                 yield batch
 
@@ -121,10 +126,11 @@ class CsvSlice:
         """`numbers` as numbers; other columns as their text if `verbatim`, and else in the survey's types."""
         known, numbers = {column.name: column.type for column in self.schema}, set(numbers)
         types = {name: known[name] for name in (known if columns is None else columns) if name in known}
+        inexact = {column.name for column in self.schema if INEXACT in (column.metadata or {})}
         for name, kind in types.items():
             if name in numbers:
                 types[name] = self.digits.get(name, pa.float64()) if kind == pa.string() else kind
-            elif verbatim:
+            elif verbatim or name in inexact:
                 types[name] = pa.string()
         as_text = {"text", "exact"}
         as_numbers = {*as_text, "whole", self.dialect.decimal}
@@ -138,6 +144,16 @@ class CsvSlice:
                 yield pa.RecordBatch.from_arrays(arrays, list(types)) if types else batch.select([])
         except (RaggedRow, UnicodeError):
             raise DataError(f"{self.file} changed while it was being read. Run again.") from None
+
+    def marked(self, batch: pa.RecordBatch, decimal: str) -> pa.RecordBatch:
+        """A verbatim batch with its numbers spelt for a file that has that decimal mark."""
+        if decimal == self.dialect.decimal:
+            return batch
+        numeric = {column.name for column in self.schema if column.type != pa.string()}
+        for number, (name, cells) in enumerate(zip(batch.schema.names, batch.columns, strict=True)):
+            if name in numeric and cells.type == pa.string():
+                batch = batch.set_column(number, name, translate(cells, b".,", b",."))
+        return batch
 
     def typed(self, batch: pa.RecordBatch, keys: Sequence[str]) -> pa.RecordBatch:
         """A verbatim batch with `keys` in the survey's types, so that groups are those of any other read."""

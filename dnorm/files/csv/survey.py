@@ -18,7 +18,7 @@ from dnorm.files.csv.cells import OTHER, Tally
 from dnorm.files.csv.layout import encoding_of, find_layout, undecodable
 from dnorm.files.csv.options import CsvOptions
 from dnorm.files.csv.records import Layout, OpenQuote, RaggedRow, last_record_end, opened
-from dnorm.files.csv.slices import CsvSlice, Scan, Span, scan
+from dnorm.files.csv.slices import INEXACT, CsvSlice, Scan, Span, scan
 from dnorm.files.store import Location
 from dnorm.files.table import File, Survey
 
@@ -147,7 +147,11 @@ def _field(name: str, holders: Sequence[tuple[_Scanned, str | None]]) -> tuple[p
         return pa.field(name, pa.string(), metadata={"dnorm.digits": ""}), kind
     if any(file.layout.indexed and name == file.names[0] for file, _ in holders):
         return pa.field(name, kind, metadata={"dnorm.index": ""}), kind
-    return pa.field(name, kind), kind
+    # Such a column can be scaled, but is written as its text if it is not. One of nothing but "NA" may be a country.
+    filled = any(name in found.filled for file, _ in holders for found in file.scans)
+    return pa.field(
+        name, kind, metadata={INEXACT: ""} if total.rounded or (filled and not total.numbers) else None
+    ), kind
 
 
 def _notes(files: Sequence[_Scanned], decimals: Sequence[str | None]) -> Iterator[str]:
@@ -169,7 +173,7 @@ def _notes(files: Sequence[_Scanned], decimals: Sequence[str | None]) -> Iterato
     for reading, count in readings.most_common(5):
         yield f"Read {'CSV' if len(readings) == 1 else f'{count:,} CSV file(s)'} as {reading}."
     if spacing := sum(found.spacing for file in files for found in file.scans):
-        yield f"Skipped {spacing:,} row(s) of nothing but delimiters."
+        yield f"Skipped {spacing:,} row(s) with no cell filled."
     if renamed:
         yield f"Columns with an empty or repeated name are called {some_of(renamed)}."
     if units:

@@ -28,21 +28,35 @@ def _join(*parts: pa.Array | str, by: str = "") -> pa.Array:
     return pc.binary_join_element_wise(*arguments, null_handling="replace")
 
 
-def _quoted(text: pa.Array, delimiter: str) -> pa.Array:
-    data = bytes_of(text)
-    special = [rf"\x{mark:02x}" for mark in f'"\r\n{delimiter}'.encode() if mark in data]
+def _quoted(text: pa.Array, dialect: Dialect) -> pa.Array:
+    data, marks = bytes_of(text), f"\r\n{dialect.delimiter}" + '"' * (dialect.quotes != "none")
+    special = [rf"\x{mark:02x}" for mark in marks.encode() if mark in data]
     if not special:
         return text
     needed = pc.match_substring_regex(text, f"[{''.join(special)}]")
-    return pc.if_else(needed, _join('"', pc.replace_substring(text, '"', '""'), '"'), text)
+    if dialect.quotes == "backslash":
+        escaped = pc.replace_substring_regex(text, r'["\\]', r"\\\0")
+    else:
+        escaped = pc.replace_substring(text, '"', '""')
+    return pc.if_else(needed, _join('"', escaped, '"'), text)
+
+
+def _spelled_out(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Short batches without dictionaries, whose bytes then tell how much text they make."""
+    for batch in batches:
+        labels = [column.dictionary for column in batch.columns if pa.types.is_dictionary(column.type)]
+        longest = [pc.max(pc.binary_length(own.cast(pa.string()))).as_py() or 0 for own in labels]
+        step = max(1, _TABLE_BYTES // (8 * batch.num_columns + sum(longest)))
+        for row in range(0, batch.num_rows, step):
+            columns = batch.slice(row, step).columns
+            plain = [own.dictionary_decode() if pa.types.is_dictionary(own.type) else own for own in columns]
+            yield pa.RecordBatch.from_arrays(plain, batch.schema.names)
 
 
 def _texts(values: pa.Array, dialect: Dialect) -> tuple[pa.Array, Array]:
     """Some texts, and for each value the index of its own."""
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
     if pa.types.is_float16(values.type):
         values = values.cast(pa.float32())
     indices: Array = np.arange(len(values), dtype=np.int32)
@@ -74,7 +88,7 @@ def _lines(columns: Sequence[pa.Array], dialect: Dialect) -> Iterator[memoryview
     texts, cells, before = [], np.empty((len(columns), len(columns[0])), np.int32), 0
     for column, end, own in zip(columns, ends, cells, strict=True):
         text, indices = _texts(column, dialect)
-        text = _quoted(text, dialect.delimiter)
+        text = _quoted(text, dialect)
         if len(columns) == 1:  # Readers skip an empty line.
             text = pc.if_else(pc.equal(_join(text), strings("")[0]), strings('""')[0], text)
         texts.append(_join(text, end))
@@ -107,9 +121,13 @@ def write_csv(
     form = dialect or Dialect()
     stem, ending = re.split(r"(?:\.(gz|bz2|zst|zstd))?$", name.lower(), maxsplit=1)[:2]
     if stem.endswith(".tsv") and form.delimiter != "\t":
-        form = replace(form, delimiter="\t", spaced=False, sep_line=False)
+        form = replace(
+            form, delimiter="\t", quotes=form.quotes.replace("none", "doubled"), spaced=False, sep_line=False
+        )
     elif stem.endswith(".csv") and form.tsv:
-        form = replace(form, delimiter="," if form.decimal == "." else ";")
+        form = replace(
+            form, delimiter="," if form.decimal == "." else ";", quotes=form.quotes.replace("none", "doubled")
+        )
 
     def emit(data: bytes | memoryview) -> None:
         if form.encoding != "utf-8":
@@ -134,6 +152,6 @@ def write_csv(
             names = strings(*(labels.get(label, label) for label in schema.names))
             start += b"".join(_lines([names[index : index + 1] for index in range(len(names))], form))
         emit(start)
-    for table in tables_of(batches if schema.names else (), _TABLE_BYTES):
+    for table in tables_of(_spelled_out(batches if schema.names else ()), _TABLE_BYTES):
         for lines in _lines([column.combine_chunks() for column in table.columns], form):
             emit(lines)

@@ -52,6 +52,9 @@ def decode(
     found = batches("us" if old_times else "ns", numbers)
     for batch in _exact_times(found, batches("ns", old_times), groups[0].source.file) if old_times else found:
         rows -= batch.num_rows
+        for column in batch.columns:
+            if pa.types.is_dictionary(column.type):  # pyarrow does not check the indices that it leaves as they are
+                column.validate(full=True)
         yield batch
     if rows:
         raise miscounted()

@@ -72,3 +72,16 @@ def test_the_name_converts_between_csv_and_tsv(load):
 def test_text_outside_the_encoding_is_refused():
     with pytest.raises(DataError, match="cp1252"):
         written({"k": ["雨"]}, Dialect(encoding="cp1252"))
+
+
+def test_compact_columns_are_spelled_a_bounded_amount_at_a_time():
+    labels = pa.DictionaryArray.from_arrays(np.zeros(300_000, np.int8), ["x" * 1000])
+    batch, most = pa.record_batch({"label": labels, "flag": np.zeros(300_000, bool)}), [0]
+
+    class Sink:
+        def write(self, data):
+            most.append(pa.total_allocated_bytes())
+
+    before = pa.total_allocated_bytes()
+    write_csv([batch], batch.schema, Sink(), None, "out.csv", True)
+    assert max(most) - before < 300e6

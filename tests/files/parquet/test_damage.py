@@ -160,3 +160,13 @@ def test_rows_that_only_the_footer_claims_are_refused(source):
     source.write_bytes(anatomy.with_footer(BARE, root))
     for options in ({}, {"by": "s"}):
         assert_refused(source, source, recipe="robust", **options)
+
+
+@pytest.mark.parametrize("by", ["k", ["j", "k"]])
+def test_a_key_whose_index_is_past_its_dictionary(by, tmp_path):
+    data = bytearray(parquet(pa.table({"j": [*"pppqqqpp"], "k": [*"abcabcab"], "x": [1.0] * 8}), compression="none"))
+    keys = pq.read_metadata(pa.BufferReader(bytes(data))).row_group(0).column(1)
+    data[keys.dictionary_page_offset + keys.total_compressed_size - 2] |= 3
+    (tmp_path / "t.parquet").write_bytes(data)
+    with pytest.raises(dnorm.DataError, match=r"t\.parquet is not a whole Parquet file"):
+        dnorm.fit(tmp_path / "t.parquet", by=by)
