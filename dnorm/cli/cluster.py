@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import logging
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -39,7 +41,8 @@ def connected(flags: ClusterFlags) -> Iterator[None]:
         if flags.workers is not None or scheduler is not None:
             stack.enter_context(_silenced())
         if flags.workers is not None:
-            cluster = stack.enter_context(_start(flags.workers, parse_size(flags.memory_limit)))
+            with _starting():
+                cluster = stack.enter_context(_start(flags.workers, parse_size(flags.memory_limit)))
             stack.enter_context(_connect(cluster.scheduler_address, cluster.security))
         elif scheduler is not None:
             stack.enter_context(_connect(_address(str(scheduler))))
@@ -58,6 +61,20 @@ def _silenced() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
+
+
+@contextmanager
+def _starting() -> Iterator[None]:
+    """Workers inherit that Ctrl-C is ignored, which covers the time before their own preload runs."""
+    in_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN) if in_main else None
+    try:
+        yield
+    except RuntimeError as error:
+        raise StorageError(f"The workers did not start: {str(error).rstrip('.')}. Run the command again.") from None
+    finally:
+        if in_main:
+            signal.signal(signal.SIGINT, before)
 
 
 def _start(workers: int, memory: int | None) -> Any:

@@ -1,6 +1,7 @@
 """Flags that several commands share, as dataclasses. Imports nothing heavy, so that `--help` is quick."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -145,6 +146,10 @@ class ScanFlags:
     cluster: ClusterFlags = ClusterFlags()
 
 
+COUNT = re.compile("(^|_)(port|(block_?)size|timeout|concurrency|retries)$")
+"""Options that take a whole number. Any other value of digits may be a password."""
+
+
 def parse_storage_options(texts: Sequence[str] | None) -> dict[str, Any]:
     """They may be secret, so no message repeats them."""
     found: dict[str, Any] = {}
@@ -152,7 +157,11 @@ def parse_storage_options(texts: Sequence[str] | None) -> dict[str, Any]:
         key, equals, value = text.partition("=")
         try:
             if equals and not text.startswith("{"):
-                found[key] = {"true": True, "false": False}.get(value.lower(), value)
+                found[key] = (
+                    int(value)
+                    if COUNT.search(key) and value.isdecimal()
+                    else {"true": True, "false": False}.get(value.lower(), value)
+                )
             else:
                 found |= json.loads(text).items()
         except (ValueError, AttributeError):

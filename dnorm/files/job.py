@@ -7,7 +7,7 @@ import json
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from dnorm.files.listing import Listing, list_files
 from dnorm.files.outputs import Piece, check_choices, plan_outputs, plan_tasks
 from dnorm.files.parts import write_parts
 from dnorm.files.publish import Commit, Destination, Held, holds_source
+from dnorm.files.saving import saving
 from dnorm.files.stage import COMMIT, MODEL, OPEN, Stage, staging
 from dnorm.files.store import Location
 from dnorm.files.worker_checks import check_workers_write
@@ -99,10 +100,12 @@ def run(job: Job) -> Outcome:
                 commit = _write(job, outcome.dataset, pieces, transform, stage, destination, earlier)
         with _timed(seconds, "commit"):
             stage.claim.check()
-            if outcome.model:
-                outcome.notes = _save(outcome.model, saved or codec.dumps(transform.fitted), job.overwrite, stage)
-            if not published:
-                destination.publish(commit, stage.place)
+            with ExitStack() as stack:
+                if outcome.model:
+                    model = saved or codec.dumps(transform.fitted)
+                    outcome.notes = stack.enter_context(saving(outcome.model, model, job.overwrite, stage, commit))
+                if not published:
+                    destination.publish(commit, stage.place)
     size = sum(commit.sizes.values())
     return replace(
         outcome, fitted=transform.fitted, receipt=Receipt(**commit.receipt), bytes_written=size, seconds=seconds
@@ -122,19 +125,6 @@ def check_side_file(place: Location, listing: Listing, overwrite: bool) -> None:
             raise OutputError(f"{place} is part of the source. Choose another name.")
         if not overwrite:
             raise already_exists(place)
-
-
-def _save(place: Location, model: bytes, overwrite: bool, stage: Stage) -> list[str]:
-    """Another model in its place may be the only way to invert output that has since been moved, so it is kept."""
-    notes = []
-    if not overwrite and (old := place.read_if_present()) and old not in (model, *stage.abandoned):
-        aside = place.parent / f"{place.name.removesuffix('.json')}.{hashlib.sha256(old).hexdigest()[:8]}.json"
-        aside.write(old)
-        aside.flush()
-        aside.parent.flush()
-        notes.append(f"The model that was at {place} is now at {aside}.")
-    place.write(model, alone=True)
-    return notes
 
 
 def _ends(job: Job) -> tuple[Listing, Destination]:

@@ -7,7 +7,8 @@ import posixpath
 import re
 import shutil
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +44,9 @@ class Commit:
 
     def is_staged(self, found: Mapping[str, int]) -> bool:
         return all(size in (found.get(part), found.get(f"new/{name}")) for name, (part, size) in self.files.items())
+
+    def left_as_it_was(self, held: Held) -> bool:
+        return held == {name: tuple(facts) for name, facts in self.old.items()}
 
     def explains(self, held: Held) -> bool:
         """Whether all that is held is either the old output or this one."""
@@ -85,11 +89,22 @@ class Destination:
             raise OutputError(
                 f"{self.place} is a mount point, which cannot be renamed into place. Name a folder in it."
             )
-        if Location.of(os.getcwd()).is_within(self.place):
-            raise OutputError(f"{self.place} holds the current folder, which would be replaced. Name a folder in it.")
+        if self.place.is_local and os.path.isdir(self.place.path):
+            with suppress(FileNotFoundError):  # the current folder has been removed
+                if Location.of(os.getcwd()).is_within(self.place):
+                    raise OutputError(
+                        f"{self.place} holds the current folder, which would be replaced. Name a folder in it."
+                    )
+            if not os.access(self.place.path, os.W_OK):
+                raise OutputError(
+                    f"{self.place} cannot be replaced, since you may not write in it. Check its permissions."
+                )
         probe = self.file(source.files[0].relative)
-        if overlaps(source, self.place) or overlaps(source, probe):
+        if overlaps(source, self.place) or overlaps(source, probe) or self._would_clear(source):
             raise OutputError(f"The destination {self.place} overlaps the source {source.source}. Write elsewhere.")
+
+    def _would_clear(self, source: Listing) -> bool:
+        return any(source.root.is_within(own) for own in (self.aside, self.stage))
 
     def held(self) -> Held:
         info = self.place.info()
@@ -123,16 +138,15 @@ class Destination:
     def is_published(self, commit: Commit, held: Held) -> bool:
         """The old output may well have the same names and sizes, but not the same versions."""
         sizes = commit.sizes | ({} if self.single else {SUCCESS: 0})
-        old = {name: tuple(facts) for name, facts in commit.old.items()}
-        return {name: size for name, (size, _) in held.items()} == sizes and held != old
+        return {name: size for name, (size, _) in held.items()} == sizes and not commit.left_as_it_was(held)
 
-    def settle(self, scrap: Location) -> None:
-        """Old output that was set aside is put back; or, if the new is in place, into the folder `scrap`."""
+    def settle(self, scrap: Location, replaced: Callable[[], bool]) -> None:
+        """Old output that was set aside is put back; or, if the new has `replaced` it, into the folder `scrap`."""
         if not (self.place.is_local and self.aside.exists()):
             return
         if not self.place.child_names():
             target = self.place
-        elif (self.place / SUCCESS).exists():
+        elif replaced():
             if self.aside.child_names():
                 self.place.parent.flush()
             target = scrap / uuid.uuid4().hex  # so that it is never put back partly removed
@@ -177,7 +191,7 @@ class Destination:
                 os.rename(final, old)
             os.rename(new, final)
         finally:
-            self.settle(parts)
+            self.settle(parts, lambda: not os.path.exists(new))
 
     def _keep_mode(self, new: str) -> None:
         """Output that was private stays so."""

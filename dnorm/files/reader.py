@@ -18,7 +18,7 @@ from dnorm.stats.summary import input_changed
 T = TypeVar("T")
 BLOCK = 4 << 20
 NEAR = 24 << 20
-"""Bytes kept on either side of the last read."""
+"""Bytes that are fetched ahead. Twice as many are kept."""
 SMALL = 1 << 16
 
 
@@ -70,15 +70,22 @@ class Reader(Stream):
     def _block(self, number: int) -> bytes:
         if not isinstance(block := self._held.get(number), bytes):
             start, stop = self._blocks[number]
-            self._held = {n: held for n, held in self._held.items() if abs(self._blocks[n][0] - start) <= NEAR}
             if self._is_local:
                 block = self._local(start, io.FileIO.read, stop - start)
             else:
+                size = 0
                 for ahead, (at, to) in enumerate(self._blocks[number : number + CONNECTIONS], number):
-                    if ahead not in self._held and at - start <= NEAR:
+                    if ahead not in self._held and size <= NEAR:
                         self._held[ahead] = fetchers().submit(self.location.read, at, to)
-                block = self._held[number].result()  # type: ignore[union-attr]
+                    size += to - at
+                block = self._held.pop(number).result()  # type: ignore[union-attr]
             self._held[number] = block
+            # What has been read goes first, and of that the oldest.
+            size = sum(self._blocks[n][1] - self._blocks[n][0] for n in self._held)
+            for n in sorted(self._held, key=lambda n: not isinstance(self._held[n], bytes)):
+                if size > 2 * NEAR and n != number:
+                    size -= self._blocks[n][1] - self._blocks[n][0]
+                    del self._held[n]
         return block
 
     def _fetch_into(self, start: int, out: memoryview) -> int:

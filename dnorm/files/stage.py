@@ -16,7 +16,7 @@ from typing import Any
 from dnorm.errors import DataError, ModelError, OutputError, RecipeError, StorageError
 from dnorm.files import uploads
 from dnorm.files.claim import CLAIM, Claim
-from dnorm.files.publish import Destination
+from dnorm.files.publish import Commit, Destination
 from dnorm.files.store import Location
 
 OPEN, MODEL, COMMIT = "open", "model", "commit"
@@ -55,7 +55,7 @@ def staging(destination: Destination, job: str) -> Iterator[Stage]:
     try:
         root.make_folder()
         claim.take()
-        destination.settle(root)
+        destination.settle(root, lambda: _has_published(root, destination))
         if any(not CLAIM.fullmatch(name) for name in root.child_names()):
             claim.check()
             abandoned = [(root / name).read() for name in root.files_by_name() if name.partition("/")[2] == MODEL]
@@ -77,6 +77,12 @@ def staging(destination: Destination, job: str) -> Iterator[Stage]:
         claim.release()
         for folder in (root, *created):
             folder.remove_if_empty()
+
+
+def _has_published(root: Location, destination: Destination) -> bool:
+    """Whether the destination holds the output of an interrupted run, of this job or another."""
+    records = [(root / name).read() for name in root.files_by_name() if name.partition("/")[2] == COMMIT]
+    return any(destination.is_published(Commit(**json.loads(record)), destination.held()) for record in records)
 
 
 def discard(place: Location) -> None:

@@ -68,7 +68,8 @@ def _opened(groups: Sequence[RowGroup], numbers: Sequence[int], keys: Sequence[s
     buffer = 1 << 14 if location.is_local else min(4 << 20, BATCH_BYTES // layout.width)
     with ExitStack() as stack:
         stream: Any = groups[0].reader  # which fetches ahead, and so suits one column at a time
-        if location.is_local or (len(numbers) > 1 and sum(group.size for group in groups) > NEAR):
+        wanted = sum(group.chunks[n].stop - group.chunks[n].start for group in groups for n in numbers)
+        if location.is_local or (len(numbers) > 1 and wanted > NEAR):
             stream = stack.enter_context(
                 pa.OSFile(location.path) if location.is_local else Reader(groups[0].source.file)
             )

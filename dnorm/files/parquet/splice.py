@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -24,6 +24,7 @@ from dnorm.files.parquet.schema import Changes, changed_layout
 from dnorm.files.parquet.values import by_page
 from dnorm.files.parquet.whole import fits_whole, whole_keys
 from dnorm.files.parquet.writer import Writer
+from dnorm.files.store import Location
 from dnorm.model.apply import Ledger, Transform
 
 SPOOL_BYTES = 128 << 20
@@ -154,9 +155,11 @@ class _Spool:
             self.size += size
             self.held.setdefault(key, []).append(pieces)
             return
-        self.spilled = self.spilled or tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
-        self.held.setdefault(key, []).append((self.spilled.seek(0, 2), size))
-        self.spilled.writelines(pieces)
+        with Location.of(tempfile.gettempdir()).guard("spill a large row group to the temporary folder (TMPDIR)"):
+            self.spilled = self.spilled or tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
+            self.held.setdefault(key, []).append((self.spilled.seek(0, 2), size))
+            self.spilled.writelines(pieces)
+            self.spilled.flush()
 
     def take(self, key: tuple[int, int]) -> Iterator[list[Piece]]:
         for held in self.held.pop(key, ()):
@@ -169,4 +172,5 @@ class _Spool:
 
     def close(self) -> None:
         if self.spilled:
-            self.spilled.close()
+            with suppress(OSError):  # a full disk has been reported
+                self.spilled.close()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import dnorm
 from dnorm.errors import DataError, OutputError, StorageError
 from dnorm.files import job, parts, stage
 from dnorm.files.publish import Destination
@@ -241,11 +242,30 @@ def test_giving_up_a_run_does_not_lose_the_old_output(disk, between_renames):
     assert disk.read("out") == between_renames
 
 
-def test_old_output_that_cannot_be_put_back_is_kept(disk, between_renames):
-    disk.put("out/theirs.parquet", parquet(9))
+@pytest.mark.parametrize("theirs", [["theirs.parquet"], ["_SUCCESS", "theirs.parquet"]])
+def test_old_output_that_cannot_be_put_back_is_kept(theirs, disk, between_renames):
+    for name in theirs:
+        disk.put(f"out/{name}", parquet(9))
     with pytest.raises(OutputError, match=r"old output in .*\.out\.dnorm-old"):
         disk.run(overwrite=True)
-    assert (disk.read(".out.dnorm-old"), disk.names("out")) == (between_renames, ["theirs.parquet"])
+    assert (disk.read(".out.dnorm-old"), disk.names("out")) == (between_renames, theirs)
+
+
+def test_old_output_that_was_set_aside_is_not_a_source_for_its_own_place(disk, between_renames):
+    with pytest.raises(OutputError, match="overlaps"):
+        dnorm.run(f"{disk.url}/.out.dnorm-old", f"{disk.url}/out", overwrite=True)
+    assert disk.read(".out.dnorm-old") == between_renames
+
+
+def test_a_commit_that_fails_leaves_the_old_model_with_the_old_output(site, undisturbed, monkeypatch):
+    old = site.run("minmax").model.columns
+    interrupt(site, monkeypatch, overwrite=True)
+    assert dnorm.load(f"{site.url}/out.dnorm.json", site.options).columns == old
+    resume(site, undisturbed, monkeypatch, overwrite=True)
+
+
+def test_a_commit_that_is_killed_leaves_a_copy_of_the_old_model(disk, between_renames):
+    assert set(dnorm.load(f"{disk.url}/.out.dnorm.json.dnorm-old").columns.values()) == {"minmax"}
 
 
 @pytest.mark.parametrize("name", ["out", "out.parquet"])
