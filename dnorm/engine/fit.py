@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -23,6 +27,7 @@ from dnorm.recipe.select import Field
 from dnorm.recipe.solve import Waiting, solve_column
 from dnorm.stats.checksum import Checksum
 from dnorm.stats.moments import Moments, Spread
+from dnorm.stats.ranks import Quantiles
 from dnorm.stats.rounding import Remainders, check_rounding, kept_remainders
 from dnorm.stats.summary import Ask, Budget, input_changed
 
@@ -30,6 +35,7 @@ ROOM = 1 << 22
 """Entries in one scan's tallies, 16 bytes each, unless a memory limit says otherwise. A wide table gets twice that."""
 
 
+LONG = 1 << 18
 NARROW = re.compile(r"(?i)float(32|16)?|halffloat")
 """How NumPy, pandas and Arrow name the types whose results are float32."""
 CHECKSUM, REMAINDERS = Ask((), Checksum()), Ask((), Remainders())
@@ -44,6 +50,13 @@ class Source(Protocol):
 
     @property
     def fields(self) -> Sequence[Field]: ...
+
+    @property
+    def rows(self) -> int | None:
+        """None if only a scan can tell."""
+
+    @property
+    def in_memory(self) -> bool: ...
 
     def parts(self, scan: Scan) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
         """At least one part, and the function that folds one."""
@@ -86,7 +99,24 @@ def fit(source: Source, plan: Plan, memory_limit: int | None = None, extra: Sequ
     plan = replace(plan, always_scan=plan.always_scan or bool(extra))
     whole = {field.name for field in source.fields if field.number == "integer" or field.type.startswith("decimal")}
     narrow = {field.name for field in source.fields if NARROW.fullmatch(plan.options.dtype or field.type)}
-    return solve(read, plan, Known(whole, narrow, getattr(source, "rows", None)), memory_limit, extra)
+    known = Known(whole, narrow, source.rows)
+    turns = _turns(plan, known.rows, memory_limit) if source.in_memory else [plan]
+    fits = [solve(read, turn, known, memory_limit, extra) for turn in turns]
+    columns = {name: column for found in fits for name, column in found.fitted.columns.items()}
+    fitted = replace(fits[0].fitted, columns=columns, scans=max(found.fitted.scans for found in fits))
+    return Fit(fitted, {name: answers for found in fits for name, answers in found.extra.items()})
+
+
+def _turns(plan: Plan, rows: int | None, memory_limit: int | None) -> list[Plan]:
+    """Many ranks are far quicker to sort for than to tally. In memory, columns can take turns at the room for that."""
+    jobs = [job.statistic for column in plan.columns.values() for job in column.jobs]
+    if _budget(plan, rows, memory_limit).sortable or not any(isinstance(job, Quantiles) and job.grids for job in jobs):
+        return [plan]
+    names = [*plan.columns]
+    size = len(names)
+    while size and not _budget(plan.only(names[:size]), rows, memory_limit).sortable:
+        size //= 2
+    return [plan.only(names[start : start + size]) for start in range(0, len(names), size)] if size else [plan]
 
 
 def solve(
@@ -123,7 +153,8 @@ def solve(
                 raise NoRows("The input has no rows, so there is nothing to fit.")
         elif not np.array_equal(rows, found.rows):
             raise input_changed(f"it had {rows.sum():,} rows and now has {found.rows.sum():,}")
-        for name, (rounds, own) in list(waiting.items()):
+        replies = {}
+        for name, (_, own) in waiting.items():
             answers = dict(zip(asks[name], found.summaries.pop(name), strict=True))
             if number == 1:
                 mergeable = [answers[ask] for ask in own[1:] if plans[name].scans == 1]
@@ -132,9 +163,22 @@ def solve(
                 )
             elif CHECKSUM in answers and not np.array_equal(kept[name].checksum, answers[CHECKSUM]):
                 raise input_changed(f"column {name!r} has other values")
-            waiting.resume(name, rounds, [answers[ask] for ask in own], columns)
+            replies[name] = [answers[ask] for ask in own]
+        _resume_all(
+            waiting, replies, columns, long=rows.sum() >= LONG and any(plans[name].scans > 1 for name in replies)
+        )
     done = {name: _finish(name, columns[name], rows, kept[name]) if name in kept else columns[name] for name in plans}
     return Fit(Fitted(done, groups, options, number), {name: own.extra for name, own in kept.items()})
+
+
+def _resume_all(waiting: Waiting[str], replies: dict[str, Any], done: dict[str, FittedColumn], long: bool) -> None:
+    """The ranks of `long` columns take some sorting, which threads can share."""
+
+    def resume(name: str) -> None:
+        waiting.resume(name, waiting[name][0], replies.pop(name), done)
+
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) if long else nullcontext() as pool:
+        deque((pool.map if pool else map)(resume, [*replies]), maxlen=0)
 
 
 def _budget(plan: Plan, rows: int | None, memory_limit: int | None) -> Budget:

@@ -48,6 +48,7 @@ class Part(NamedTuple):
 class Dataset:
     listing: Listing
     survey: Survey
+    in_memory = False
 
     @classmethod
     def open(

@@ -76,11 +76,10 @@ def _from_text(piece: Piece, transform: Transform) -> Pairs:
         for read in source.read_for(transform.sources.values(), verbatim):
             batch = with_keys(read, source.file, names)
             kept = with_keys(next(originals), source.file, names) if options.suffix else batch
-            yield (
-                (source.typed(batch, options.by), source.marked(kept, piece.style.decimal))
-                if verbatim
-                else (batch, kept)
-            )
+            if verbatim:
+                batch, kept = source.typed(batch, options.by), source.marked(kept, piece.style.decimal)
+            yield batch, kept
+        source.release()
 
 
 def _conform(batch: pa.RecordBatch, new: Mapping[str, pa.Array], schema: pa.Schema) -> pa.RecordBatch:

@@ -63,7 +63,10 @@ class Interp(Op):
         left, right = knots.take(index), knots.take(index + 1, mode="clip")
         if guessing:
             wrong = np.flatnonzero((x < left) | (x >= right))
-            index[wrong] = found = self._search(x[wrong], first)
+            found = np.maximum(index[wrong] - 1, 0)
+            far = np.flatnonzero((x[wrong] < knots.take(found)) | (x[wrong] >= left[wrong]))
+            found[far] = self._search(x[wrong[far]], first)
+            index[wrong] = found
             left[wrong], right[wrong] = knots.take(found), knots.take(found + 1, mode="clip")
         return index, left, right
 
@@ -80,7 +83,7 @@ class Interp(Op):
         return index
 
     def _guess(self, x: Floats) -> Ints:
-        """The last knot in each value's cell or before it, which is right for most values."""
+        """The last knot in each value's cell or before it. That is mostly right, and else mostly one too far."""
         return self._last_knots.take(self._cells(x), mode="clip").astype(np.int64)
 
     @cached_property

@@ -7,7 +7,7 @@ the steps between. Only a step that turns values into missing ones stops that, a
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -82,6 +82,10 @@ class Plan:
     @classmethod
     def of(cls, fields: Sequence[Field], recipe: Recipe, options: Options) -> Plan:
         return cls(select(fields, recipe, options))
+
+    def only(self, names: Sequence[str]) -> Plan:
+        chains = {name: self.selection.chains[name] for name in names}
+        return replace(self, selection=replace(self.selection, chains=chains))
 
     @property
     def options(self) -> Options:

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from dnorm.model.values import BLOCK, Array, Floats, Ints
-from dnorm.stats.jit import kernel
+from dnorm.stats.jit import Int32s, kernel
 from dnorm.stats.summary import UNWEIGHTED, Segments, starts_of
 
 SPAN = 2 * BLOCK
@@ -23,7 +23,7 @@ def arrangements(codes: Array, groups: Ints, pooled: bool) -> list[Arrangement]:
 
 class Arrangement:
     def __init__(self, rows: slice, codes: Array, groups: Ints, pooled: bool) -> None:
-        self.rows, self.places, self.pooled = rows, codes.astype(np.int64), pooled
+        self.rows, self.places, self.pooled = rows, codes.astype(np.int32), pooled
         self.sizes, self.groups = np.bincount(self.places, minlength=len(groups)), groups
         _place(self.places, len(codes), starts_of(self.sizes))
         if pooled:
@@ -40,7 +40,7 @@ class Arrangement:
 
 
 @kernel
-def _place(codes: Ints, rows: int, cursors: Ints) -> int:
+def _place(codes: Int32s, rows: int, cursors: Ints) -> int:
     """Replaces each code with its row's place."""
     for i in range(rows):
         code = codes[i]
@@ -50,7 +50,7 @@ def _place(codes: Ints, rows: int, cursors: Ints) -> int:
 
 
 @kernel
-def _scatter(values: Floats, places: Ints, rows: int, out: Floats) -> int:
+def _scatter(values: Floats, places: Int32s, rows: int, out: Floats) -> int:
     # Four loads before four stores, since many processors make a load wait for earlier stores' addresses.
     for i in range(0, rows - 3, 4):
         p, q, r, s = places[i], places[i + 1], places[i + 2], places[i + 3]

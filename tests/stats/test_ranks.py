@@ -117,3 +117,10 @@ def test_mad_is_scipys(shape):
     learned = dnorm.fit(chunked(x, 4), "mad").params().iloc[0]
     assert learned["mad.center"] == np.median(x)
     assert learned["mad.scale"] == pytest.approx(stats.median_abs_deviation(x, scale="normal"), rel=1e-15)
+
+
+def test_columns_in_memory_take_turns_at_being_sorted():
+    x = np.random.default_rng(0).normal(size=(30_000, 5))
+    turns, together = (dnorm.fit(x, "quantile(knots=50)", memory_limit=limit) for limit in ("4MiB", None))
+    assert turns.fitted.scans == 1
+    assert_array_equal(turns.transform(x), together.transform(x))

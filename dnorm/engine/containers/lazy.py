@@ -18,6 +18,8 @@ from dnorm.model.apply import Transform
 
 
 class DaskFrame:
+    rows, in_memory = None, False
+
     def __init__(self, data: Any) -> None:
         self.data = data
         self.fields = _partition(data._meta).fields
@@ -48,6 +50,8 @@ class DaskFrame:
 
 
 class DaskArray:
+    rows, in_memory = None, False
+
     def __init__(self, data: Any) -> None:
         if data.ndim == 2 and np.isnan(data.shape[1]):
             raise DataError("The array's number of columns is unknown. Call compute_chunk_sizes() on it first.")

@@ -33,6 +33,7 @@ class Numbers(NamedTuple):
 class Table(ABC):
     rows: int
     batch_rows = BLOCK
+    in_memory = True
 
     fields: Sequence[Field]
 

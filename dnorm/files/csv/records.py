@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -22,7 +23,7 @@ from dnorm.files.csv.split import regular_columns
 from dnorm.files.table import File
 
 RECORD_LIMIT = 64 << 20
-BLOCK = 4 << 20
+BLOCK = 6 << 20
 _MAGIC = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d(1AY&SY|\x17rE8P)", "zstd": rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18"}
 
 
@@ -119,7 +120,7 @@ def blocks(layout: Layout, start: int, stop: int | None) -> Iterator[bytes]:
     skip = 0 if start else layout.skip
     decoder = codecs.getincrementaldecoder(dialect.encoding)()
     # Each column of each block costs some Python, so a wide table gets larger blocks.
-    size = min(max(BLOCK, len(layout.names) << 13), 4 * BLOCK)
+    size = min(max(BLOCK, len(layout.names) << 13), 3 * BLOCK)
     with opened(layout.file, layout.compression, start) as stream:
         while True:
             want = min(max(size, len(rest)), RECORD_LIMIT + 1 - len(rest))
@@ -142,6 +143,11 @@ def blocks(layout: Layout, start: int, stop: int | None) -> Iterator[bytes]:
         )
     if data:
         yield data
+
+
+def is_ascii(block: bytes) -> bool:
+    """Unlike the method of bytes, this lets other threads run."""
+    return bool(np.frombuffer(block, np.uint8).max(initial=0) < 128)
 
 
 def lines_of(text: str) -> Iterator[str]:
@@ -227,7 +233,7 @@ def parse(block: bytes, layout: Layout) -> pa.RecordBatch:
             columns[1:] = [pc.ascii_ltrim(column, " ") for column in columns[1:]]
         return pa.RecordBatch.from_arrays(columns, schema=table.schema)
 
-    if not block.isascii():
+    if not is_ascii(block):
         block.decode()  # Unlike Arrow's check, this says where the fault is.
     if quoted := b'"' in block:
         block = _with_doubled_quotes(block, dialect)

@@ -15,7 +15,7 @@ from dnorm.errors import DataError
 from dnorm.files.csv.cells import Tally, examine, to_numbers, translate
 from dnorm.files.csv.kept import keep, read_kept
 from dnorm.files.csv.options import CsvOptions, Dialect
-from dnorm.files.csv.records import Layout, RaggedRow, blocks, parse, without_spacing
+from dnorm.files.csv.records import Layout, RaggedRow, blocks, is_ascii, parse, without_spacing
 from dnorm.files.store import Location
 from dnorm.files.table import File
 
@@ -41,7 +41,7 @@ class Span:
             whole = parse(block, self.layout)
             batch = without_spacing(whole, self.layout)
             if found:
-                found.ascii &= self.layout.ascii and block.isascii()
+                found.ascii &= self.layout.ascii and is_ascii(block)
                 found.spacing += whole.num_rows - batch.num_rows
                 if len(self.layout.names) == 1:  # where a blank line could also be a missing value
                     found.spacing += len(re.findall(rb"\n\r?(?=\n)", block))
@@ -139,11 +139,22 @@ class CsvSlice:
             for name, kind in types.items()
         )
         try:
-            for batch in read_kept(self.kept, types) if self.kept and usable else self.span.texts():
+            for batch in (
+                read_kept(self.kept, types) if self.kept and usable and not self._released else self.span.texts()
+            ):
                 arrays = [self._convert(name, batch.column(name), kind) for name, kind in types.items()]
                 yield pa.RecordBatch.from_arrays(arrays, list(types)) if types else batch.select([])
         except (RaggedRow, UnicodeError):
             raise DataError(f"{self.file} changed while it was being read. Run again.") from None
+
+    @property
+    def _released(self) -> bool:
+        return self.kept is not None and self.kept.is_local and not self.kept.exists()
+
+    def release(self) -> None:
+        """After the last read as a rule. Should there be another, the text is parsed again."""
+        if self.kept and self.kept.is_local:  # where a task that runs twice can go on reading what it has open
+            self.kept.remove()
 
     def marked(self, batch: pa.RecordBatch, decimal: str) -> pa.RecordBatch:
         """A verbatim batch with its numbers spelt for a file that has that decimal mark."""

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from dnorm.engine.containers.arrow import numpy_dtype, validity, values_of
 from dnorm.files.parquet import codecs
+from dnorm.files.parquet.codecs import SMALL
 from dnorm.files.parquet.encode import NewChunk
 from dnorm.files.parquet.footer import read_footer
 from dnorm.files.parquet.groups import ParquetSlice, RowGroup
@@ -36,7 +37,9 @@ def write_parquet(
             "dictionary_pagesize_limit": 1 << 17,
             "write_batch_size": 1 << 13,
         }
-        pq.write_table(table, out, compression=compression, use_deprecated_int96_timestamps=int96, **limits)
+        pq.write_table(
+            table, out, compression=_codecs(table, compression), use_deprecated_int96_timestamps=int96, **limits
+        )
         return _Encoded(out.getvalue())
 
     dtypes = {name: numpy_dtype(schema.field(name).type) for name in scaled}
@@ -64,6 +67,21 @@ def write_parquet(
         writer.end_group(group, starts, new)
         del table, rest, group
     writer.close()
+
+
+def _codecs(table: pa.Table, compression: str) -> str | dict[str, str]:
+    """Text such as hashes costs Snappy much and gains little. Codecs go by leaf, so this is for flat tables."""
+    if compression != "snappy" or any(getattr(kind, "storage_type", kind).num_fields for kind in table.schema.types):
+        return compression
+
+    def pays(column: pa.ChunkedArray) -> bool:
+        text = column.chunk(0).buffers()[2] if column.type == pa.string() and len(column) else None
+        return text is None or text.size < SMALL or len(pa.compress(text[:SMALL], compression)) < 0.8 * SMALL
+
+    return {
+        name: compression if pays(column) else "none"
+        for name, column in zip(table.schema.names, table.columns, strict=True)
+    }
 
 
 class _Encoded:
