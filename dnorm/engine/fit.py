@@ -15,9 +15,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from dnorm.engine import scan as scans
+from dnorm.engine.budget import budget_of, in_turns, least_memory
 from dnorm.engine.scan import Gathered, Scan
-from dnorm.engine.tasks import Items, current_client, reduce_all
-from dnorm.engine.workers import least_worker_memory
+from dnorm.engine.tasks import Items, reduce_all
 from dnorm.errors import DataError
 from dnorm.model.fitted import Fitted, FittedColumn
 from dnorm.model.groups import EVERYTHING, GroupTable
@@ -26,14 +26,9 @@ from dnorm.recipe.plan import Plan
 from dnorm.recipe.select import Field
 from dnorm.recipe.solve import Waiting, solve_column
 from dnorm.stats.checksum import Checksum
-from dnorm.stats.moments import Moments, Spread
-from dnorm.stats.ranks import Quantiles
+from dnorm.stats.moments import Moments
 from dnorm.stats.rounding import Remainders, check_rounding, kept_remainders
-from dnorm.stats.summary import Ask, Budget, input_changed
-
-ROOM = 1 << 22
-"""Entries in one scan's tallies, 16 bytes each, unless a memory limit says otherwise. A wide table gets twice that."""
-
+from dnorm.stats.summary import Ask, input_changed
 
 LONG = 1 << 18
 NARROW = re.compile(r"(?i)float(32|16)?|halffloat")
@@ -77,6 +72,8 @@ class Known(NamedTuple):
     narrow: Collection[str] = ()
     """Columns whose results will be float32."""
     rows: int | None = None
+    steady: bool = False
+    """Whether it cannot change between scans."""
 
 
 class _Kept(NamedTuple):
@@ -99,24 +96,12 @@ def fit(source: Source, plan: Plan, memory_limit: int | None = None, extra: Sequ
     plan = replace(plan, always_scan=plan.always_scan or bool(extra))
     whole = {field.name for field in source.fields if field.number == "integer" or field.type.startswith("decimal")}
     narrow = {field.name for field in source.fields if NARROW.fullmatch(plan.options.dtype or field.type)}
-    known = Known(whole, narrow, source.rows)
-    turns = _turns(plan, known.rows, memory_limit) if source.in_memory else [plan]
+    known = Known(whole, narrow, source.rows, steady=source.in_memory)
+    turns = in_turns(plan, known.rows, memory_limit) if source.in_memory else [plan]
     fits = [solve(read, turn, known, memory_limit, extra) for turn in turns]
     columns = {name: column for found in fits for name, column in found.fitted.columns.items()}
     fitted = replace(fits[0].fitted, columns=columns, scans=max(found.fitted.scans for found in fits))
     return Fit(fitted, {name: answers for found in fits for name, answers in found.extra.items()})
-
-
-def _turns(plan: Plan, rows: int | None, memory_limit: int | None) -> list[Plan]:
-    """Many ranks are far quicker to sort for than to tally. In memory, columns can take turns at the room for that."""
-    jobs = [job.statistic for column in plan.columns.values() for job in column.jobs]
-    if _budget(plan, rows, memory_limit).sortable or not any(isinstance(job, Quantiles) and job.grids for job in jobs):
-        return [plan]
-    names = [*plan.columns]
-    size = len(names)
-    while size and not _budget(plan.only(names[:size]), rows, memory_limit).sortable:
-        size //= 2
-    return [plan.only(names[start : start + size]) for start in range(0, len(names), size)] if size else [plan]
 
 
 def solve(
@@ -127,8 +112,8 @@ def solve(
     extra: Sequence[Ask] = (),
 ) -> Fit:
     options, plans = plan.options, plan.columns
-    memory = memory_limit or (_least_memory() if options.by else sys.maxsize)
-    budget = _budget(plan, known.rows, memory_limit)
+    memory = memory_limit or (least_memory() if options.by else sys.maxsize)
+    budget = budget_of(plan, known.rows, memory_limit)
     budgets = budget, replace(budget, narrow=True)
     columns: dict[str, FittedColumn] = {}
     waiting: Waiting[str] = Waiting()
@@ -139,10 +124,11 @@ def solve(
     kept: dict[str, _Kept] = {}
     while waiting:
         number += 1
-        asks = {name: own + [CHECKSUM] * (plans[name].scans > 1) for name, (_, own) in waiting.items()}
-        if number == 1:
-            asks = {name: [*own, *extra] + [REMAINDERS] * (name in known.whole) for name, own in asks.items()}
-        asks = {name: [*dict.fromkeys(own)] for name, own in asks.items()}
+        asks = {}
+        for name, (_, own) in waiting.items():
+            first_only = [*extra, REMAINDERS] if name in known.whole else extra
+            checks = [CHECKSUM] if plans[name].scans > 1 and not known.steady else []
+            asks[name] = [*dict.fromkeys([*own, *checks, *(first_only if number == 1 else ())])]
         scan = Scan(asks, options, None if number == 1 else groups, memory)
         if options.by:
             scan.check_room(len(groups))
@@ -164,9 +150,8 @@ def solve(
             elif CHECKSUM in answers and not np.array_equal(kept[name].checksum, answers[CHECKSUM]):
                 raise input_changed(f"column {name!r} has other values")
             replies[name] = [answers[ask] for ask in own]
-        _resume_all(
-            waiting, replies, columns, long=rows.sum() >= LONG and any(plans[name].scans > 1 for name in replies)
-        )
+        long = rows.sum() >= LONG and any(plans[name].scans > 1 for name in replies)
+        _resume_all(waiting, replies, columns, long)
     done = {name: _finish(name, columns[name], rows, kept[name]) if name in kept else columns[name] for name in plans}
     return Fit(Fitted(done, groups, options, number), {name: own.extra for name, own in kept.items()})
 
@@ -181,26 +166,9 @@ def _resume_all(waiting: Waiting[str], replies: dict[str, Any], done: dict[str, 
         deque((pool.map if pool else map)(resume, [*replies]), maxlen=0)
 
 
-def _budget(plan: Plan, rows: int | None, memory_limit: int | None) -> Budget:
-    options = plan.options
-    tallies = sum(not isinstance(job.statistic, Spread) for column in plan.columns.values() for job in column.jobs)
-    room = (memory_limit // 256 if memory_limit else ROOM << (tallies > 256)) // max(1, tallies)
-    # Four values take the room of a tally's entry. But on a cluster they would all pass through the client.
-    most = room // 4 if current_client() else 4 * room
-    sortable = rows is not None and rows * (2 if options.unseen == "global" else 1) <= most
-    return Budget(room, options.rank_error, rows, sortable, bool(options.by))
-
-
 def _finish(name: str, column: FittedColumn, rows: Ints, kept: _Kept) -> FittedColumn:
     stats = {**column.stats, **(kept_remainders(kept.remainders) if kept.remainders else {})}
     stats["missing"] = rows - stats["count"] - stats["infinite"]
     column = FittedColumn(column.steps, stats, [summary._asdict() for summary in kept.mergeable])
     check_rounding(name, column)
     return column
-
-
-def _least_memory() -> int:
-    """With no limit given, a fit may use what this machine has free, and what each worker may."""
-    import psutil
-
-    return min(int(psutil.virtual_memory().available), least_worker_memory() or sys.maxsize)

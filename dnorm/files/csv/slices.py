@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dnorm.errors import DataError
-from dnorm.files.csv.cells import Tally, examine, to_numbers, translate
+from dnorm.files.csv.cells import to_numbers, translate
+from dnorm.files.csv.examine import Tally, examine
 from dnorm.files.csv.kept import keep, read_kept
 from dnorm.files.csv.options import CsvOptions, Dialect
 from dnorm.files.csv.records import Layout, RaggedRow, blocks, is_ascii, parse, without_spacing

@@ -14,10 +14,12 @@ import pyarrow as pa
 
 from dnorm.engine.tasks import run_all
 from dnorm.errors import DataError, some_of
-from dnorm.files.csv.cells import OTHER, Tally
+from dnorm.files.csv.cells import OTHER
+from dnorm.files.csv.examine import Tally
 from dnorm.files.csv.layout import encoding_of, find_layout, undecodable
 from dnorm.files.csv.options import CsvOptions
-from dnorm.files.csv.records import Layout, OpenQuote, RaggedRow, last_record_end, opened
+from dnorm.files.csv.quotes import last_record_end
+from dnorm.files.csv.records import Layout, OpenQuote, RaggedRow, opened
 from dnorm.files.csv.slices import INEXACT, CsvSlice, Scan, Span, scan
 from dnorm.files.store import Location
 from dnorm.files.table import File, Survey

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from dnorm.files.csv.cells import MISSING, OTHER, examine, number_pattern, to_numbers
+from dnorm.files.csv.cells import MISSING, OTHER, number_pattern, to_numbers
+from dnorm.files.csv.examine import examine
 from dnorm.files.csv.options import CsvOptions
 
 PIECES = [*"0017.,.,-+eE x'\u00a0\u2212", "234", "000", "NA", "inf", "123456789"]

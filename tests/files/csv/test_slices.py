@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dnorm.errors import DataError
-from dnorm.files.csv import records, slices, split
+from dnorm.files.csv import quotes, records, slices, split
 from dnorm.files.csv.options import Dialect
 from dnorm.files.store import Location
 
@@ -24,7 +24,7 @@ def test_records_end_where_the_csv_module_says(text):
     lines = (text + "x").splitlines(keepends=True)
     reader = csv.reader(lines)
     ends = [0, *(reader.line_num for _ in reader)]
-    assert records.last_record_end(text.encode(), Dialect()) == len("".join(lines[: ends[-2]]))
+    assert quotes.last_record_end(text.encode(), Dialect()) == len("".join(lines[: ends[-2]]))
 
 
 @pytest.mark.parametrize("keep", [False, True])
