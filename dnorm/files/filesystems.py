@@ -20,6 +20,8 @@ CONNECTIONS = 32
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
 BLOCK = 16 << 20
 """An upload holds one block in memory."""
+LEAST_BLOCK = 5 << 20
+"""S3 takes smaller ones, and refuses only when the upload is completed."""
 MOST_BLOCKS = 9000
 """S3 allows an object 10,000, and Azure 50,000. The rest is for a file that is larger than expected."""
 S3_COPY_BLOCK = 50 << 20
@@ -94,7 +96,7 @@ def upload(fs: Any, path: str, expected_size: int) -> Any:
 
 def block_size(fs: Any, expected_size: int) -> int:
     chosen = fs.storage_options.get("default_block_size" if cloud(fs.protocol) == "s3" else "blocksize")
-    return int(max(chosen or BLOCK, expected_size // MOST_BLOCKS))
+    return int(max(chosen or BLOCK, LEAST_BLOCK, expected_size // MOST_BLOCKS))
 
 
 def copy(fs: Any, source: str, target: str, size: int = 0) -> None:

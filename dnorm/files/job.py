@@ -82,7 +82,7 @@ def rehearse(job: Job) -> Outcome:
 def run(job: Job) -> Outcome:
     seconds: dict[str, float] = {}
     listing, destination = _ends(job)
-    with _threads_for(job), staging(destination, _digest(job, listing)) as stage:
+    with _threads_for(job), staging(destination, _digest(job, listing), job.overwrite) as stage:
         check_workers_write(stage.place / OPEN)
         earlier = Commit(**record) if (record := stage.read_found_json(COMMIT)) else None
         with _timed(seconds, "open"):

@@ -46,7 +46,9 @@ class Commit:
         return all(size in (found.get(part), found.get(f"new/{name}")) for name, (part, size) in self.files.items())
 
     def left_as_it_was(self, held: Held) -> bool:
-        return held == {name: tuple(facts) for name, facts in self.old.items()}
+        """But perhaps for its marker."""
+        marker = {SUCCESS: (0, "")}
+        return held | marker == {name: tuple(facts) for name, facts in self.old.items()} | marker
 
     def explains(self, held: Held) -> bool:
         """Whether all that is held is either the old output or this one."""

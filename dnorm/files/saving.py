@@ -11,26 +11,30 @@ from dnorm.files.publish import Commit
 from dnorm.files.stage import Stage
 from dnorm.files.store import Location
 
+COPY = "copy"
+"""In the stage: the name of a copy of the old model, which is to go once the commit is done."""
+
 
 @contextmanager
 def saving(place: Location, model: bytes, overwrite: bool, stage: Stage, commit: Commit) -> Iterator[list[str]]:
-    """Gives notes for the summary. With `overwrite` the old model is kept until the block ends, and else for good."""
-    notes, backup = [], place.parent / f".{place.name}.dnorm-old"
-    if (old := place.read_if_present()) and old not in (model, *stage.abandoned):
-        kept = place.parent / f"{place.name.removesuffix('.json')}.{hashlib.sha256(old).hexdigest()[:8]}.json"
-        aside = backup if overwrite else kept
-        aside.write(old, alone=True)
-        aside.flush()
-        aside.parent.flush()
-        notes += [] if overwrite else [f"The model that was at {place} is now at {aside}."]
+    """Gives notes for the summary. The old model is kept for good, or with `overwrite` until a commit succeeds."""
+    notes, passing, old = [], stage.read_found(COPY), place.read_if_present()
+    if old and old != model and (overwrite or old not in stage.abandoned):
+        copy = place.parent / f"{place.name.removesuffix('.json')}.{hashlib.sha256(old).hexdigest()[:8]}.json"
+        if not overwrite:
+            notes.append(f"The model that was at {place} is now at {copy}.")
+        elif not copy.exists():
+            (stage.place / COPY).write(passing := copy.name.encode())
+        copy.write(old, alone=True)
+        copy.flush()
+        copy.parent.flush()
     place.write(model, alone=True)
     try:
         yield notes
     except BaseException:
         with suppress(DnormError):
-            if overwrite and commit.left_as_it_was(stage.destination.held()) and (old := backup.read_if_present()):
+            if old and commit.old and commit.left_as_it_was(stage.destination.held()):
                 place.write(old, alone=True)
-                backup.remove()
         raise
-    if overwrite:
-        backup.remove()
+    if passing:
+        (place.parent / passing.decode()).remove()

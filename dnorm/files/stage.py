@@ -16,6 +16,7 @@ from typing import Any
 from dnorm.errors import DataError, ModelError, OutputError, RecipeError, StorageError
 from dnorm.files import uploads
 from dnorm.files.claim import CLAIM, Claim
+from dnorm.files.failures import already_exists
 from dnorm.files.publish import Commit, Destination
 from dnorm.files.store import Location
 
@@ -45,7 +46,7 @@ class Stage:
 
 
 @contextmanager
-def staging(destination: Destination, job: str) -> Iterator[Stage]:
+def staging(destination: Destination, job: str, overwrite: bool) -> Iterator[Stage]:
     """`job` is a hash of all that decides the output. The folder outlives only a failure that a retry can mend."""
     root, place = destination.stage, destination.stage / job
     created = _missing_parents(root)
@@ -59,9 +60,12 @@ def staging(destination: Destination, job: str) -> Iterator[Stage]:
         if any(not CLAIM.fullmatch(name) for name in root.child_names()):
             claim.check()
             abandoned = [(root / name).read() for name in root.files_by_name() if name.partition("/")[2] == MODEL]
-            _clear(root, lambda name: name == job or CLAIM.fullmatch(name))
             place.make_folder()
             found = _sizes(place)
+            # A run that is refused must not clear what another needs to finish its commit.
+            if not overwrite and COMMIT not in found and destination.held():
+                raise already_exists(destination.place)
+            _clear(root, lambda name: name == job or CLAIM.fullmatch(name))
         (place / OPEN).write(b"")
         yield Stage(place, destination, claim, found, abandoned)
         _remove(place, claim)

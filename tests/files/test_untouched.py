@@ -24,7 +24,7 @@ def test_other_ways_of_quoting_are_refused_until_named_and_then_kept(text, name,
     with pytest.raises(dnorm.DataError, match=f"--quotes {quotes}"):
         dnorm.fit(source)
     csv = dnorm.CsvOptions(quotes=quotes)
-    dnorm.run(source, tmp_path / "out.parquet", csv=csv)
+    dnorm.run(source, tmp_path / "out.parquet", dnorm.fit(source, csv=csv))
     assert pq.read_table(tmp_path / "out.parquet")["t"].to_pylist() == cells
     dnorm.run(source, tmp_path / f"out-{name}", "clip(0, 9)", csv=csv)
     assert (tmp_path / f"out-{name}").read_text().replace(".0", "") == text
@@ -68,3 +68,16 @@ def test_categories_that_outgrow_their_indices_when_merged(name, tmp_path):
     found = (pd.read_csv if name.endswith("csv") else pd.read_parquet)(tmp_path / name)
     assert found.c.tolist() == [label for frame in frames for label in frame.c]
     assert len(dnorm.fit(pa.concat_tables(map(pa.Table.from_pandas, frames)), by="c").params()) == 200
+
+
+def test_backslashes_outside_quotes_are_text_from_the_first_row_on(tmp_path):
+    (tmp_path / "t.csv").write_text("t\\u,x\nC:\\dir\\,2\nb\\,3\n")
+    dnorm.run(tmp_path / "t.csv", tmp_path / "out.parquet", csv=dnorm.CsvOptions(quotes="backslash"))
+    assert pq.read_table(tmp_path / "out.parquet")["t\\u"].to_pylist() == ["C:\\dir\\", "b\\"]
+
+
+def test_numbers_that_stay_text_have_nulls_and_a_decimal_point(tmp_path):
+    (tmp_path / "t.csv").write_text("x;long;code\n1,5;12345678901234567,89;-200\n2;NA;-200\n3;-200;-200\n")
+    dnorm.run(tmp_path / "t.csv", tmp_path / "out.parquet", {"x": "minmax"}, csv=dnorm.CsvOptions(na_values=("-200",)))
+    found = pq.read_table(tmp_path / "out.parquet").to_pydict()
+    assert (found["long"], found["code"]) == (["12345678901234567.89", None, None], [None] * 3)

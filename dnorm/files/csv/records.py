@@ -123,13 +123,8 @@ def lines_of(text: str) -> Iterator[str]:
 def rows_of(text: str, dialect: Dialect) -> Any:
     """A reader of rows of any length, which pyarrow has not."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    return csv.reader(
-        lines_of(text),
-        delimiter=dialect.delimiter,
-        skipinitialspace=dialect.spaced,
-        quoting=csv.QUOTE_NONE if dialect.quotes == "none" else csv.QUOTE_MINIMAL,
-        escapechar="\\" if dialect.quotes == "backslash" else None,
-    )
+    standard = with_doubled_quotes(text.encode(), dialect).decode()
+    return csv.reader(lines_of(standard), delimiter=dialect.delimiter, skipinitialspace=dialect.spaced)
 
 
 def _mend(block: bytes, layout: Layout) -> bytes:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dnorm.errors import DataError
-from dnorm.files.csv.cells import to_numbers, translate
+from dnorm.files.csv.cells import strings, to_numbers, translate
 from dnorm.files.csv.examine import Tally, examine
 from dnorm.files.csv.kept import keep, read_kept
 from dnorm.files.csv.options import CsvOptions, Dialect
@@ -127,7 +127,7 @@ class CsvSlice:
         """`numbers` as numbers; other columns as their text if `verbatim`, and else in the survey's types."""
         known, numbers = {column.name: column.type for column in self.schema}, set(numbers)
         types = {name: known[name] for name in (known if columns is None else columns) if name in known}
-        inexact = {column.name for column in self.schema if INEXACT in (column.metadata or {})}
+        inexact = {c.name: c.metadata[INEXACT] for c in self.schema if INEXACT in (c.metadata or {}) and not verbatim}
         for name, kind in types.items():
             if name in numbers:
                 types[name] = self.digits.get(name, pa.float64()) if kind == pa.string() else kind
@@ -144,6 +144,9 @@ class CsvSlice:
                 read_kept(self.kept, types) if self.kept and usable and not self._released else self.span.texts()
             ):
                 arrays = [self._convert(name, batch.column(name), kind) for name, kind in types.items()]
+                for number, name in enumerate(types):
+                    if name in inexact and name not in numbers:
+                        arrays[number] = self._as_digits(arrays[number], inexact[name] == b"words")
                 yield pa.RecordBatch.from_arrays(arrays, list(types)) if types else batch.select([])
         except (RaggedRow, UnicodeError):
             raise DataError(f"{self.file} changed while it was being read. Run again.") from None
@@ -173,6 +176,15 @@ class CsvSlice:
             values = self._convert(name, batch[name], self.schema.field(name).type)
             batch = batch.set_column(batch.schema.get_field_index(name), name, values)
         return batch
+
+    def _as_digits(self, cells: pa.Array, words: bool) -> pa.Array:
+        """Numbers as text with a decimal point, and null if missing. Among `words`, only what was named is missing."""
+        if words:
+            missing = pc.is_in(pc.utf8_trim_whitespace(cells), strings(*self.options.na_values))
+        else:
+            missing = self._convert("", cells, pa.float64()).is_null()
+            cells = cells if self.dialect.decimal == "." else translate(cells, b".,", b",.")
+        return pc.if_else(missing, pa.nulls(len(cells), pa.string()), cells)
 
     def _convert(self, name: str, cells: pa.Array, kind: pa.DataType) -> pa.Array:
         if kind == pa.string() or cells.type != pa.string():

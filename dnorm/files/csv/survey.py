@@ -151,9 +151,9 @@ def _field(name: str, holders: Sequence[tuple[_Scanned, str | None]]) -> tuple[p
         return pa.field(name, kind, metadata={"dnorm.index": ""}), kind
     # Such a column can be scaled, but is written as its text if it is not. One of nothing but "NA" may be a country.
     filled = any(name in found.filled for file, _ in holders for found in file.scans)
-    return pa.field(
-        name, kind, metadata={INEXACT: ""} if total.rounded or (filled and not total.numbers) else None
-    ), kind
+    if total.rounded or (filled and not total.numbers):
+        return pa.field(name, kind, metadata={INEXACT: "digits" if total.numbers else "words"}), kind
+    return pa.field(name, kind), kind
 
 
 def _notes(files: Sequence[_Scanned], decimals: Sequence[str | None]) -> Iterator[str]:
@@ -191,7 +191,8 @@ def survey(
 ) -> Survey:
     """`remembered` is an earlier survey's `reading`. Parsed data is kept in `scratch`, if there is one."""
     codes = dict.fromkeys([*options.na_values, *remembered.get("na_values", ())])
-    options = replace(options, na_values=tuple(code.strip() for code in codes))
+    quotes = options.quotes or remembered.get("quotes")
+    options = replace(options, na_values=tuple(code.strip() for code in codes), quotes=quotes)
     given = options.decimal or OTHER.get(options.thousands or "")
     shared = (options, (given,) if given else (".", ","), scratch)
 
@@ -247,5 +248,5 @@ def survey(
         "decimal": used.pop() if len(used) == 1 else None,
         "header": next(iter(headers), None),
         "na_values": list(options.na_values),
-    }
+    } | ({"quotes": quotes} if quotes else {})
     return Survey(schemas, slices, list(_notes(tables, decimals)), reading)

@@ -33,6 +33,10 @@ def _quoted(text: pa.Array, dialect: Dialect) -> pa.Array:
     special = [rf"\x{mark:02x}" for mark in marks.encode() if mark in data]
     if not special:
         return text
+    if dialect.quotes == "none":
+        raise DataError(
+            "A cell holds the delimiter of the output, which has no quotes. Write a folder or Parquet instead."
+        )
     needed = pc.match_substring_regex(text, f"[{''.join(special)}]")
     if dialect.quotes == "backslash":
         escaped = pc.replace_substring_regex(text, r'["\\]', r"\\\0")
@@ -90,7 +94,9 @@ def _lines(columns: Sequence[pa.Array], dialect: Dialect) -> Iterator[memoryview
         text, indices = _texts(column, dialect)
         text = _quoted(text, dialect)
         if len(columns) == 1:  # Readers skip an empty line.
-            text = pc.if_else(pc.equal(_join(text), strings("")[0]), strings('""')[0], text)
+            text = pc.if_else(
+                pc.equal(_join(text), strings("")[0]), strings("NA" if dialect.quotes == "none" else '""')[0], text
+            )
         texts.append(_join(text, end))
         np.add(indices, before, out=own)
         before += len(text)

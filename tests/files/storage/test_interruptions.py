@@ -265,7 +265,31 @@ def test_a_commit_that_fails_leaves_the_old_model_with_the_old_output(site, undi
 
 
 def test_a_commit_that_is_killed_leaves_a_copy_of_the_old_model(disk, between_renames):
-    assert set(dnorm.load(f"{disk.url}/.out.dnorm.json.dnorm-old").columns.values()) == {"minmax"}
+    with pytest.raises(OutputError, match="exists"):
+        disk.run("robust")
+    disk.run("maxabs", overwrite=True)
+    models = [dnorm.load(f"{disk.url}/{name}") for name in disk.names() if name.endswith(".json")]
+    assert {"minmax", "maxabs"} <= {model.columns["x"] for model in models}
+
+
+def test_a_commit_that_fails_puts_back_the_model_of_the_output_that_is_there(site, monkeypatch):
+    site.run("minmax")
+    interrupt(site, monkeypatch, stage, "_remove", overwrite=True)
+    interrupt(site, monkeypatch, recipe="robust", overwrite=True)
+    assert dnorm.load(f"{site.url}/out.dnorm.json", site.options).columns["x"] == "zscore"
+
+
+@pytest.mark.parametrize("refused", [r"POST .*uploadId", r"POST .*b\.parquet.*uploadId"], ids=["all", "one"])
+def test_a_run_that_is_refused_leaves_a_failed_commit_to_be_finished(refused, large, proxy, undisturbed, monkeypatch):
+    large.run("minmax")
+    proxy.fault = lambda request: 403 if re.search(refused, f"{request.method} {request.target}") else None
+    with pytest.raises(StorageError):
+        large.run(through=proxy, overwrite=True)
+    restored = dnorm.load(f"{large.url}/out.dnorm.json", large.options).columns["x"] == "minmax"
+    assert restored == ("parquet" not in refused)
+    with pytest.raises(OutputError, match="exists"):
+        large.run("robust")
+    resume(large, undisturbed, monkeypatch, overwrite=True)
 
 
 @pytest.mark.parametrize("name", ["out", "out.parquet"])
