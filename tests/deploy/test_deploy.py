@@ -171,6 +171,7 @@ def test_the_image_is_not_root_and_holds_the_files_that_commands_name():
     assert re.findall(r"^USER (.*)", DOCKERFILE, re.MULTILINE) == [str(PODS["job"]["securityContext"]["fsGroup"])]
     included = re.findall(r"^!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text(), re.MULTILINE)
     named = re.findall(r"/opt/dnorm/([\w./-]+)", DOCKERFILE + json.dumps([SERVICES, DASK_JOB]))
+    named += re.findall(r'^path = "(deploy/.*)"', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)
     assert {*named} == {name for name in included if name.startswith("deploy/")}
     assert all((ROOT / name).exists() for name in included)
 
