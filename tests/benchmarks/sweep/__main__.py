@@ -14,13 +14,9 @@ from fnmatch import fnmatchcase
 from itertools import groupby
 from pathlib import Path
 
-import dask
 import numpy as np
 
-from dnorm.engine.tasks import current_client
-
 from ..__main__ import agreement, line
-from ..clusters import command_workers
 from . import files, memory
 from .rows import ROWS
 
@@ -101,7 +97,11 @@ def growth(row, options):
 
 @contextmanager
 def two_workers():
-    with command_workers(2), dask.config.set(scheduler=current_client()):
+    """Without the TLS of `--workers`, whose key no other process has."""
+    from distributed import Client, LocalCluster
+
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster):
         yield
 
 
