@@ -17,8 +17,8 @@ from dnorm.stats.tally import Brackets, Count, Tally
 
 SHORT = 1 << 15
 """For each rank that is wanted, the rows below which sorting is quicker than a tally."""
-CROWDING = 8
-"""A bucket in the thick of the data holds about this many times its even share of the rows."""
+CROWDING = 32
+"""A bucket in the thick of the data holds some 8 times its even share, and a tally over a quarter full is slow."""
 LEAST_SPLIT = 16
 """Each later scan splits a bracket at least this many ways, which bounds the number of scans."""
 
