@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import IO
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,8 +24,8 @@ from dnorm.stats.distinct import distinct
 _TABLE_BYTES, _CELLS_AT_ONCE = 24 << 20, 1 << 17
 
 
-def _join(*parts: pa.Array | str, by: str = "") -> pa.Array:
-    arguments = (strings(part)[0] if isinstance(part, str) else part for part in (*parts, by))
+def _join(*parts: pa.Array | str) -> pa.Array:
+    arguments = (strings(part)[0] if isinstance(part, str) else part for part in (*parts, ""))
     return pc.binary_join_element_wise(*arguments, null_handling="replace")
 
 
@@ -61,25 +62,30 @@ def _texts(values: pa.Array, dialect: Dialect) -> tuple[pa.Array, Array]:
     """Some texts, and for each value the index of its own."""
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
-    if pa.types.is_float16(values.type):
-        values = values.cast(pa.float32())
-    indices: Array = np.arange(len(values), dtype=np.int32)
-    if not pa.types.is_floating(values.type):
-        text = values.cast(pa.string())
-        if pa.types.is_duration(values.type):
-            text = pc.binary_join_element_wise(text, *strings(values.type.unit, ""))
-        return _marked(text, dialect) if pa.types.is_decimal(values.type) else text, indices
-    # Finding a float's shortest digits costs far more than finding out that it has come before.
-    if found := distinct(values_of(values)):
-        indices = np.where(validity(values), found[1], len(found[0])) if values.null_count else found[1]
-        values = pa.concat_arrays([array_of(found[0]), pa.nulls(1, values.type)])
+    if pa.types.is_floating(values.type):
+        text, indices = _float_texts(values.cast(pa.float32()) if pa.types.is_float16(values.type) else values)
+        return _marked(text, dialect), indices
     text = values.cast(pa.string())
-    # Arrow writes 1.0 as 1, which would be read back as an integer.
-    with np.errstate(invalid="ignore"):
-        any_whole = (np.rint(values_of(values)) == values_of(values))[validity(values)].any()
-    if any_whole and (bare := pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).true_count:
-        text = _join(text, pc.if_else(bare, *strings(".0", "")))
-    return _marked(text, dialect), indices
+    if pa.types.is_duration(values.type):
+        text = pc.binary_join_element_wise(text, *strings(values.type.unit, ""))
+    return _marked(text, dialect) if pa.types.is_decimal(values.type) else text, np.arange(len(values), dtype=np.int32)
+
+
+def _float_texts(values: pa.Array) -> tuple[pa.Array, Array]:
+    """orjson finds the shortest digits three times as fast as Arrow, which would also write 1.0 as an integer."""
+    floats = values_of(values)
+    # Even so, it costs more than finding out that a float has come before.
+    entries, codes = distinct(floats) or (floats, np.arange(len(floats), dtype=np.int32))
+    listed = orjson.dumps(entries, option=orjson.OPT_SERIALIZE_NUMPY)
+    data = np.frombuffer(bytearray(b",").join([b"", b"", b"nan", b"inf", b"-inf", memoryview(listed)[1:-1], b""]), "u1")
+    commas = np.flatnonzero(data == ord(",")).astype(np.int32)
+    data[commas] = 0  # they stay as every other text, which no value gets and no dialect quotes
+    offsets = np.column_stack([commas, commas + 1]).ravel()
+    text = pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+    codes += 4
+    if not np.isfinite(entries).all():
+        codes = np.select([np.isnan(floats), floats == np.inf, floats == -np.inf], [1, 2, 3], codes)
+    return text, 2 * (codes * validity(values) if values.null_count else codes) + 1
 
 
 def _marked(numbers: pa.Array, dialect: Dialect) -> pa.Array:
@@ -87,22 +93,26 @@ def _marked(numbers: pa.Array, dialect: Dialect) -> pa.Array:
 
 
 def _lines(columns: Sequence[pa.Array], dialect: Dialect) -> Iterator[memoryview]:
-    """With its delimiter or newline on each text, taking the texts in the order of the cells spells the lines."""
-    ends = [dialect.delimiter + " " * dialect.spaced] * (len(columns) - 1) + [dialect.newline]
-    texts, cells, before = [], np.empty((len(columns), len(columns[0])), np.int32), 0
-    for column, end, own in zip(columns, ends, cells, strict=True):
+    """Taking each cell's text and then a delimiter or newline, in order, spells the lines. Joining is slower."""
+    texts, before = [strings(dialect.delimiter + " " * dialect.spaced, dialect.newline)], 2
+    cells = np.empty((len(columns), len(columns[0])), np.int32)
+    for column, own in zip(columns, cells, strict=True):
         text, indices = _texts(column, dialect)
         text = _quoted(text, dialect)
         if len(columns) == 1:  # Readers skip an empty line.
             text = pc.if_else(
                 pc.equal(_join(text), strings("")[0]), strings("NA" if dialect.quotes == "none" else '""')[0], text
             )
-        texts.append(_join(text, end))
+        texts.append(text)
         np.add(indices, before, out=own)
         before += len(text)
     every, step = pa.concat_arrays(texts), max(1, _CELLS_AT_ONCE // len(columns))
+    order = np.zeros((min(step, cells.shape[1]), 2 * len(columns)), np.int32)
+    order[:, -1] = 1
     for row in range(0, cells.shape[1], step):
-        yield view_of(pc.take(every, array_of(cells[:, row : row + step].ravel("F")), boundscheck=False))
+        some = order[: cells.shape[1] - row]
+        some[:, ::2] = cells[:, row : row + step].T
+        yield view_of(pc.take(every, array_of(some.ravel()), boundscheck=False))
 
 
 def check_writable(schema: pa.Schema) -> None:

@@ -36,6 +36,14 @@ def test_text_is_written_as_the_csv_module_writes_it(cells):
     assert written({"a,b": cells}, Dialect(newline="\r\n")).decode() == expected.getvalue()
 
 
+@pytest.mark.parametrize("times", [1, 9])
+@pytest.mark.parametrize("dtype", [pa.float32(), pa.float64()])
+def test_floats_that_json_lacks_are_spelled(dtype, times):
+    values = pa.array([7.0, *[0.1, np.nan, None, -np.inf, np.inf, -0.0] * times], dtype)[1:]
+    lines = [f"{cell},{cell}" for cell in ["0.1", "nan", "", "-inf", "inf", "-0.0"] * times]
+    assert written({"x": values, "y": values}).decode().splitlines() == ["x,y", *lines]
+
+
 def test_arrow_types():
     columns = {
         "f": [1.0, None],
