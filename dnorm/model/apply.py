@@ -141,7 +141,7 @@ class Transform:
 
     def map(self, column: str, x: Floats, groups: Groups, out: Array, count_clips: bool = False) -> Mapped:
         """Transforms without judging: a dictionary may hold entries that no row uses."""
-        if not isinstance(groups, int) and (unseen := groups < 0).any():
+        if self.fitted.options.unseen == "missing" and not isinstance(groups, int) and (unseen := groups < 0).any():
             x, groups = np.where(unseen, np.nan, x), np.maximum(groups, 0)
         return evaluate(self.fitted.columns[column].ops, x, groups, out, self.inverse, count_clips)
 

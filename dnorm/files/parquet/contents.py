@@ -19,6 +19,8 @@ from dnorm.stats.words import load
 
 def only_values(table: Ints, width: int) -> bool:
     """Whether all pages decompress to plain values and nothing else, so that these need not be moved again."""
+    if table[-1, page.TYPE] != page.DATA_V2:
+        return False
     plain = (table[:, page.TYPE] == page.DATA_V2) & (table[:, page.ENCODING] == page.PLAIN)
     size = (table[:, page.ROWS] - table[:, page.NULLS]) * width
     held = np.where(table[:, page.PACKED], table[:, page.RAW_SIZE], table[:, page.STOP] - table[:, page.BODY])
@@ -64,6 +66,7 @@ def decode_pages(
     pages: int,
     optional: int,
     width: int,
+    gather: int,
     in_place: int,
     state: Ints,
     known: int,
@@ -71,7 +74,7 @@ def decode_pages(
     counts: Ints,
     plain: Bytes,
 ) -> int:
-    """Returns the number of plain values, or -1. A version 1 page has its levels inside, after their length."""
+    """Returns how many plain values it gathered, or -1. A version 1 page has its levels inside, after their length."""
     new = found = 0
     for row in range(0, pages * page.WIDTH, page.WIDTH):
         kind, encoding, count = table[row + page.TYPE], table[row + page.ENCODING], table[row + page.ROWS]
@@ -100,14 +103,15 @@ def decode_pages(
             if count * width > end - at:
                 return -1
             target, offset = plain, found * width
+            stays = gather == 0 or (in_place != 0 and table[row + page.INFLATED] != 0)
             if kind == page.DICTIONARY:
                 if state[chunk + 3] or not (encoding == page.PLAIN or encoding == page.PLAIN_DICTIONARY):
                     return -1
                 target, offset, state[chunk], state[chunk + 1] = entries, new * width, known + new, count
-                new += count
-            else:
+                new, stays = new + count, False
+            elif gather:
                 found += count
-            for byte in range(0 if in_place and table[row + page.INFLATED] else count * width):
+            for byte in range(0 if stays else count * width):
                 target[offset + byte] = source[at + byte]
         elif not (encoding == page.RLE_DICTIONARY or encoding == page.PLAIN_DICTIONARY):
             return -1

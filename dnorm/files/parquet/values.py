@@ -63,9 +63,10 @@ def by_page(groups: Sequence[RowGroup], name: str) -> bool:
 class ColumnReader:
     """Iterate over it to read a bundle's chunks, column by column. Then `counts` has the uses of each entry."""
 
-    def __init__(self, groups: Sequence[RowGroup], names: Sequence[str]) -> None:
+    def __init__(self, groups: Sequence[RowGroup], names: Sequence[str], gather: bool = True) -> None:
+        """Without `gather`, plain values are checked but left in their pages."""
         leaves = groups[0].source.layout.leaves
-        self.names, self.leaf = names, leaves[names[0]]
+        self.names, self.leaf, self.gather = names, leaves[names[0]], gather
         self.chunks = [group.chunks[leaves[name].number] for name in names for group in groups]
         self.dtype = np.dtype(self.leaf.dtype)
         self.entries, self.counts = np.empty(0, self.dtype), np.empty(0, np.int64)
@@ -74,7 +75,7 @@ class ColumnReader:
     def __iter__(self) -> Iterator[Decoded]:
         width = self.dtype.itemsize
         for pages in read_pages(self.chunks):
-            in_place = bool(self.chunks[0].codec) and only_values(pages.table, width)
+            in_place = self.gather and bool(self.chunks[0].codec) and only_values(pages.table, width)
             inflated, entry_bytes, plain_bytes = inflate_pages(pages, self.chunks, in_place)
             entries = np.empty(entry_bytes // width + 1, self.dtype)
             plain = inflated if in_place else scratch("plain", plain_bytes + PAD)
@@ -82,8 +83,9 @@ class ColumnReader:
             if entry_bytes:
                 self.counts, counted = np.zeros(known + len(entries), np.int64), self.counts
                 self.counts[:known] = counted
-            source = pages.data, inflated, pages.table, len(pages.table), int(self.leaf.optional), width, in_place
-            count = decode_pages(*source, self.state, known, entries.view(np.uint8), self.counts, plain)
+            source = pages.data, inflated, pages.table, len(pages.table), int(self.leaf.optional), width
+            found = self.state, known, entries.view(np.uint8), self.counts, plain
+            count = decode_pages(*source, self.gather, in_place, *found)
             if count < 0:
                 raise Damaged(f"a page of column {some_of(self.names)} is not valid")
             if entry_bytes:

@@ -18,7 +18,7 @@ from dnorm.files.parquet.pages import scratch
 from dnorm.files.parquet.values import ColumnReader, by_page
 from dnorm.files.partitions import with_keys
 from dnorm.model.groups import Factor
-from dnorm.model.values import Array, Floats, Ints, Mask, to_floats
+from dnorm.model.values import Floats, Ints, Mask, to_floats
 from dnorm.stats.jit import Bytes, kernel
 from dnorm.stats.words import load
 
@@ -54,22 +54,18 @@ def whole_column(window: Sequence[RowGroup], name: str) -> tuple[Floats, Mask | 
     if not by_page(window, name) or window[0].source.layout.leaves[name].decimal is not None:
         column = _decoded(window, [name])[name].combine_chunks()
         return arrow_numbers(column).read(slice(None)), validity(column) if column.null_count else None
-    reader, rows, done = ColumnReader(window, [name]), sum(group.rows for group in window), 0
-    wide = np.dtype(f"{reader.dtype.kind}8")
-    words, valid = scratch("rows", rows, np.int64), scratch("valid", rows)
-
-    def as_words(values: Array) -> Ints:
-        return values.astype(wide, copy=False).view(np.int64)
-
-    for (data, table), inflated, plain, _ in reader:
+    reader, rows, done = ColumnReader(window, [name], gather=False), sum(group.rows for group in window), 0
+    words, valid, width = scratch("rows", rows, np.int64), scratch("valid", rows), reader.dtype.itemsize
+    for (data, table), inflated, _, _ in reader:
         count = int(table[table[:, page.TYPE] != page.DICTIONARY, page.ROWS].sum())
         if done + count > rows:
             raise miscounted()
-        values = as_words(reader.entries), as_words(plain), _LEVELS, scratch("levels", count, np.int64)
-        _expand(data, inflated, table, len(table), reader.state, *values, words[done:], valid[done:])
+        entries = reader.entries.view(f"i{width}").astype(np.int64, copy=False)
+        levels = _LEVELS, scratch("levels", count, np.int64)
+        _expand(data, inflated, table, len(table), reader.state, entries, width, *levels, words[done:], valid[done:])
         done += count
     present = valid.view(bool) if reader.state[:, 2].any() else None
-    return to_floats(words.view(wide), None if present is None else ~present), present
+    return to_floats(words.view(reader.dtype)[:: 8 // width], None if present is None else ~present), present
 
 
 def _decoded(window: Sequence[RowGroup], columns: Sequence[str], keys: Sequence[str] = ()) -> pa.Table:
@@ -89,14 +85,14 @@ def _expand(
     pages: int,
     state: Ints,
     entries: Ints,
-    plain: Ints,
+    width: int,
     zero_one: Ints,
     levels: Ints,
     out: Ints,
     valid: Bytes,
 ) -> int:
-    """Puts the values of pages that a `ColumnReader` has checked in their rows."""
-    done = taken = 0
+    """Puts the values of pages that a `ColumnReader` has checked in their rows, each at the start of a word."""
+    done = 0
     zero, one = zero_one[0], zero_one[1]  # as constants, they would have Numba compile the helper again
     for row in range(0, pages * page.WIDTH, page.WIDTH):
         if table[row + page.TYPE] == page.DICTIONARY:
@@ -105,8 +101,7 @@ def _expand(
         source = inflated if table[row + page.INFLATED] else data
         if table[row + page.ENCODING] == page.PLAIN:
             for i in range(count):
-                out[done + i] = plain[taken + i]
-            taken += count
+                out[done + i] = load(source, at + width * i)
         elif count:
             first = state[4 * table[row + page.CHUNK]]
             unpack_runs(source, at + 1, load(source, at) & 0xFF, count, entries, first, out, done)
