@@ -1,6 +1,6 @@
-"""A short cut for regular blocks, where every line has every cell and no quote is doubled. No I/O.
+"""A short cut for regular blocks, where every line has every cell and quotes only surround cells. No I/O.
 
-Arrow's parser, which reads all other blocks, takes five times as long over these.
+Arrow's parser, which reads all other blocks, takes eight times as long over these.
 """
 
 from __future__ import annotations
@@ -10,30 +10,23 @@ import pyarrow as pa
 
 from dnorm.model.values import Ints
 from dnorm.stats.jit import Bytes, Int32s, helper, kernel
-from dnorm.stats.summary import starts_of
 from dnorm.stats.words import EACH, U, load, store
 
 QUOTE, RETURN, NEWLINE = b'"\r\n'
-WORD, SAMPLE = 8, 1 << 15
+WORD, RUN, ROWS = 8, 4096, 128
+"""So many bytes are searched at a time, and so many rows are copied while they are in cache."""
 
 
 def regular_columns(block: bytes, delimiter: str, width: int) -> list[pa.Array] | None:
     """The cells as text, with null for an empty one; or None if the block is not regular."""
-    data = np.frombuffer(block, np.uint8)
-    lines = int(np.count_nonzero(data == NEWLINE))
-    if width < 2 or len(block) < max(WORD, lines * width) or not block.endswith(b"\n"):
+    data, ends, extras = np.frombuffer(block, np.uint8), np.empty(len(block) + 1, np.int32), np.zeros(1, np.int64)
+    rows, over = divmod(_find_ends(data, len(data), ord(delimiter), np.empty(RUN, np.uint8), ends, extras), width)
+    if width < 2 or over or ends[rows * width] != len(data) - 1 or not rows:
         return None
-    offsets, room, until = np.zeros((width, lines + 1), np.int32), np.zeros(width, np.int64), min(len(block), SAMPLE)
-    while True:  # A sample tells how much room each column needs, and as a rule the first guess from it holds.
-        starts = starts_of(room + WORD)
-        text = np.empty(starts[-1], np.uint8)
-        if (rows := _split(data, len(block), until, ord(delimiter), width, lines + 1, offsets, starts, text)) < 0:
-            return None
-        used = offsets[:, rows].astype(np.int64)
-        if until == len(block) and (used <= room).all():
-            break
-        room, until = (used + used // 4 + WORD) * len(block) // max(until, used.sum()), len(block)
-    offsets = offsets[:, : rows + 1]
+    offsets, starts = np.empty((width, rows + 1), np.int32), np.zeros(width + 1, np.int64)
+    text = np.empty(len(data) + width * WORD, np.uint8)
+    if _copy(data, len(data), ord(delimiter), ends, rows, width, offsets, starts, text) != extras[0]:
+        return None
     valid = np.packbits(offsets[:, 1:] != offsets[:, :-1], axis=1, bitorder="little")
     return [
         pa.Array.from_buffers(pa.string(), rows, [*map(pa.py_buffer, (bits, own, text[start : start + own[-1]]))])
@@ -42,58 +35,88 @@ def regular_columns(block: bytes, delimiter: str, width: int) -> list[pa.Array] 
 
 
 @helper()
-def _equal(word: np.uint64, byte: int) -> np.uint64:
-    """The top bit of the first byte of `word` that is `byte`, and perhaps of later ones."""
-    zeros = word ^ EACH * U(byte)
-    return (zeros - EACH) & ~zeros & EACH * U(0x80)
+def _bits(marks: Bytes, at: int, bit: int) -> np.uint64:
+    """That bit of each of 64 bytes."""
+    found = U(0)
+    for word in range(8):
+        found |= (U(load(marks, at + 8 * word)) >> U(bit) & EACH) * U(0x0102040810204080) >> U(56) << U(8 * word)
+    return found
+
+
+@helper()
+def _ones(bits: np.uint64) -> int:
+    """The compiler knows this way to count them, and makes it one instruction."""
+    bits -= bits >> U(1) & EACH * U(0x55)
+    bits = (bits & EACH * U(0x33)) + (bits >> U(2) & EACH * U(0x33))
+    return int(np.int64((bits + (bits >> U(4)) & EACH * U(0x0F)) * EACH >> U(56)))
 
 
 @kernel
-def _split(
+def _find_ends(data: Bytes, size: int, delimiter: int, marks: Bytes, ends: Int32s, extras: Ints) -> int:
+    """After a -1, the places of unquoted delimiters and newlines. `extras` counts unquoted returns, and quotes."""
+    ends[0], found, inside = -1, 0, U(0)
+    for start in range(0, size, RUN):
+        run = RUN if start + RUN < size else size - start
+        for i in range(run):
+            byte = data[start + i]
+            marks[i] = ((byte == np.uint8(delimiter)) | (byte == NEWLINE)) + 2 * (byte == QUOTE) + 4 * (byte == RETURN)
+        for i in range(run, RUN):
+            marks[i] = 0
+        for at in range(0, run, 64):
+            odd = quotes = _bits(marks, at, 1)
+            for step in range(6):  # sets each bit that has an odd number of quotes up to it
+                odd ^= odd << U(1 << step)
+            inside = odd ^ U(np.int64(inside) >> 63)
+            extras[0] += _ones(quotes | _bits(marks, at, 2) & ~inside)
+            bits = _bits(marks, at, 0) & ~inside
+            while bits:
+                found += 1
+                ends[found] = start + at + _ones(~bits & bits - U(1))
+                bits &= bits - U(1)
+    return found
+
+
+@kernel
+def _copy(
     data: Bytes,
     size: int,
-    until: int,
     delimiter: int,
+    ends: Int32s,
+    rows: int,
     width: int,
-    stride: int,
     offsets: Int32s,
     starts: Ints,
     out: Bytes,
 ) -> int:
-    """Copies the lines that start before `until` into their columns, a word at a time. Returns how many, or -1.
-
-    The offsets are right even for a column that has run out of room.
-    """
-    at = rows = 0
-    while at < until:
+    """Copies the cells into their columns, a word at a time. Returns how many quotes and returns it dropped, or -1."""
+    for row in range(rows):
         for column in range(width):
-            own = column * stride + rows
-            length, base, last = int(np.int64(offsets[own])), starts[column], starts[column + 1] - WORD
-            quoted = data[at] == QUOTE
-            if quoted:
-                at += 1
-            while True:
-                if at + WORD <= size:
-                    word = U(load(data, at))
-                elif at < size:
-                    word = U(load(data, size - WORD)) >> U(8 * (at + WORD - size))
-                else:
+            starts[column + 1] += ends[row * width + column + 1] - ends[row * width + column]
+    for column in range(width):
+        starts[column + 1] += starts[column] + WORD
+        offsets[column * (rows + 1)] = 0
+    dropped = 0
+    for first in range(0, rows, ROWS):
+        for column in range(width):
+            own, base, last = column * (rows + 1), starts[column], column == width - 1
+            to = base + offsets[own + first]
+            for row in range(first, first + ROWS if first + ROWS < rows else rows):
+                at, stop = ends[row * width + column] + 1, int(np.int64(ends[row * width + column + 1]))
+                if data[stop] != (NEWLINE if last else delimiter):
                     return -1
-                store(out, base + length if base + length < last else last, int(np.int64(word)))
-                ends = (
-                    _equal(word, QUOTE)
-                    if quoted
-                    else _equal(word, delimiter) | _equal(word, NEWLINE) | _equal(word, RETURN)
-                )
-                if ends:
-                    break
-                at, length = at + WORD, length + WORD
-            before = int(np.int64(((ends & (~ends + U(1))) >> U(7)) * U(0x0001020304050607) >> U(56)))
-            at, offsets[own + 1] = at + before + quoted, length + before
-            if column == width - 1 and data[at] == RETURN:
-                at += 1
-            if data[at] != (NEWLINE if column == width - 1 else delimiter):
-                return -1
-            at += 1
-        rows += 1
-    return rows
+                if last and at < stop and data[stop - 1] == RETURN:
+                    stop, dropped = stop - 1, dropped + 1
+                if data[at] == QUOTE and data[stop - 1] == QUOTE:
+                    at, stop, dropped = at + 1, stop - 1, dropped + 2
+                if stop + WORD > size:
+                    for i in range(stop - at):
+                        out[to + i] = data[at + i]
+                else:
+                    store(out, to, load(data, at))
+                    done = WORD
+                    while done < stop - at:
+                        store(out, to + done, load(data, at + done))
+                        done += WORD
+                to += stop - at
+                offsets[own + row + 1] = to - base
+    return dropped

@@ -118,10 +118,10 @@ def test_the_short_cut_reads_a_block_as_arrow_does_or_declines_it(width, newline
     assert [column.to_pylist() for column in found] == [column.to_pylist() for column in expected.columns]
 
 
-def test_the_short_cut_makes_room_for_a_column_that_grows():
-    cells = ["x" * (row // 100) for row in range(20_000)]
-    found = split.regular_columns("".join(f"{cell},1\n" for cell in cells).encode(), ",", 2)
-    assert found[0].to_pylist() == [cell or None for cell in cells]
+def test_the_short_cut_follows_quotes_through_a_long_block():
+    cells = ["x,\r\n" * (row * row % 1500) for row in range(300)]
+    found = split.regular_columns("".join(f'1,"{cell}"\r\n' for cell in cells).encode(), ",", 2)
+    assert found[1].to_pylist() == [cell or None for cell in cells]
 
 
 @pytest.mark.parametrize("cells", [["0.5", "-0.0"], ["1.5"] * 300 + ["1.25"], ["1e300", "inf"], [str(-(2**63)), "1"]])
