@@ -22,7 +22,6 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from dnorm.stats import jit
 from dnorm.stats.jit import HELPERS, KERNELS
 
 Kernel = Callable[..., int]
@@ -95,7 +94,8 @@ def _write_whole(path: Path, data: bytes) -> None:
 
 
 def _name(kernel: Kernel, compiler: str) -> str:
-    sources = b"".join(Path(file).read_bytes() for file in sorted(_files_behind(kernel, {__file__, jit.__file__})))
+    common = {str(PACKAGE / "stats" / f"{name}.py") for name in ("intrinsics", "jit", "native", "words")}
+    sources = b"".join(Path(file).read_bytes() for file in sorted(_files_behind(kernel, common)))
     return f"{kernel.__name__}_{hashlib.sha256(sources + compiler.encode()).hexdigest()[:24]}"
 
 
@@ -133,7 +133,7 @@ def _compile(kernel: Kernel, name: str) -> bytes:
 def _translate(kernel: Kernel) -> Any:
     import numba
 
-    _define_extremes()
+    importlib.import_module("dnorm.stats.intrinsics")
     for part in list(HELPERS):
         _define_helper(part)
     types = [numba.int64 if kind is None else numba.types.CPointer(numba.from_dtype(kind)) for kind in KERNELS[kernel]]
@@ -152,21 +152,3 @@ def _define_helper(function: Callable[..., Any]) -> None:
     from numba.extending import register_jitable
 
     register_jitable(fastmath=HELPERS[function], error_model="numpy", forceinline=True)(function)
-
-
-@cache
-def _define_extremes() -> None:
-    from numba import float64
-    from numba.extending import lower_builtin, type_callable
-
-    for function, name in ((jit.lesser, "llvm.minnum"), (jit.greater, "llvm.maxnum")):
-
-        def lower(context: Any, builder: Any, signature: Any, args: Any, name: str = name) -> Any:
-            from llvmlite.ir import FunctionType
-
-            double = args[0].type
-            intrinsic = builder.module.declare_intrinsic(name, [double], FunctionType(double, [double, double]))
-            return builder.call(intrinsic, args, fastmath=("nnan", "nsz"))
-
-        type_callable(function)(lambda _: lambda one, other: float64(float64, float64))
-        lower_builtin(function, float64, float64)(lower)
