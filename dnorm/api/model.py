@@ -1,4 +1,4 @@
-"""The public model. Loading one and scaling a row imports nothing heavier than NumPy and fsspec."""
+"""The public model. Loading one and scaling a row imports nothing heavier than NumPy, orjson and fsspec."""
 
 from __future__ import annotations
 

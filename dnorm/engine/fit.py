@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -16,7 +16,8 @@ import numpy as np
 
 from dnorm.engine import scan as scans
 from dnorm.engine.budget import budget_of, in_turns, least_memory
-from dnorm.engine.scan import Gathered, Scan
+from dnorm.engine.bundles import apart, bundles
+from dnorm.engine.scan import Bundle, Gathered, Scan
 from dnorm.engine.tasks import Items, reduce_all
 from dnorm.errors import DataError
 from dnorm.model.fitted import Fitted, FittedColumn
@@ -74,10 +75,12 @@ class Known(NamedTuple):
     rows: int | None = None
     steady: bool = False
     """Whether it cannot change between scans."""
+    bundled: bool = False
+    """Whether it can be read in bundles of several columns."""
 
 
 class _Kept(NamedTuple):
-    """What is kept of a column's first scan, beside what its steps take."""
+    """What is kept of a bundle's first scan, beside what its steps take."""
 
     checksum: Any
     remainders: Moments | None
@@ -96,7 +99,7 @@ def fit(source: Source, plan: Plan, memory_limit: int | None = None, extra: Sequ
     plan = replace(plan, always_scan=plan.always_scan or bool(extra))
     whole = {field.name for field in source.fields if field.number == "integer" or field.type.startswith("decimal")}
     narrow = {field.name for field in source.fields if NARROW.fullmatch(plan.options.dtype or field.type)}
-    known = Known(whole, narrow, source.rows, steady=source.in_memory)
+    known = Known(whole, narrow, source.rows, steady=source.in_memory, bundled=not extra)
     turns = in_turns(plan, known.rows, memory_limit) if source.in_memory else [plan]
     fits = [solve(read, turn, known, memory_limit, extra) for turn in turns]
     columns = {name: column for found in fits for name, column in found.fitted.columns.items()}
@@ -111,24 +114,26 @@ def solve(
     memory_limit: int | None = None,
     extra: Sequence[Ask] = (),
 ) -> Fit:
-    options, plans = plan.options, plan.columns
+    options = plan.options
     memory = memory_limit or (least_memory() if options.by else sys.maxsize)
     budget = budget_of(plan, known.rows, memory_limit)
     budgets = budget, replace(budget, narrow=True)
-    columns: dict[str, FittedColumn] = {}
-    waiting: Waiting[str] = Waiting()
-    for name, column in plans.items():
-        rounds = solve_column(name, column, budgets[name in known.narrow], options.invalid == "error")
-        waiting.resume(name, rounds, None, columns)
+    every = bundles(plan, budget, known.whole, known.narrow) if known.bundled else zip(plan.columns)
+    plans = {bundle: plan.columns[bundle[0]] for bundle in every}
+    solved: dict[Bundle, FittedColumn] = {}
+    waiting: Waiting[Bundle] = Waiting()
+    for bundle, chain in plans.items():
+        rounds = solve_column(bundle, chain, budgets[bundle[0] in known.narrow], options.invalid == "error")
+        waiting.resume(bundle, rounds, None, solved)
     groups, rows, number = GroupTable([EVERYTHING]), np.zeros(1, np.int64), 0
-    kept: dict[str, _Kept] = {}
+    kept: dict[Bundle, _Kept] = {}
     while waiting:
         number += 1
         asks = {}
-        for name, (_, own) in waiting.items():
-            first_only = [*extra, REMAINDERS] if name in known.whole else extra
-            checks = [CHECKSUM] if plans[name].scans > 1 and not known.steady else []
-            asks[name] = [*dict.fromkeys([*own, *checks, *(first_only if number == 1 else ())])]
+        for bundle, (_, own) in waiting.items():
+            first_only = [*extra, REMAINDERS] if bundle[0] in known.whole else extra
+            checks = [CHECKSUM] if plans[bundle].scans > 1 and not known.steady else []
+            asks[bundle] = [*dict.fromkeys([*own, *checks, *(first_only if number == 1 else ())])]
         scan = Scan(asks, options, None if number == 1 else groups, memory)
         if options.by:
             scan.check_room(len(groups))
@@ -140,35 +145,38 @@ def solve(
         elif not np.array_equal(rows, found.rows):
             raise input_changed(f"it had {rows.sum():,} rows and now has {found.rows.sum():,}")
         replies = {}
-        for name, (_, own) in waiting.items():
-            answers = dict(zip(asks[name], found.summaries.pop(name), strict=True))
+        for bundle, (_, own) in waiting.items():
+            answers = dict(zip(asks[bundle], found.summaries.pop(bundle), strict=True))
             if number == 1:
-                mergeable = [answers[ask] for ask in own[1:] if plans[name].scans == 1]
-                kept[name] = _Kept(
+                mergeable = [answers[ask] for ask in own[1:] if plans[bundle].scans == 1]
+                kept[bundle] = _Kept(
                     answers.get(CHECKSUM), answers.get(REMAINDERS), mergeable, [answers[a] for a in extra]
                 )
-            elif CHECKSUM in answers and not np.array_equal(kept[name].checksum, answers[CHECKSUM]):
-                raise input_changed(f"column {name!r} has other values")
-            replies[name] = [answers[ask] for ask in own]
-        long = rows.sum() >= LONG and any(plans[name].scans > 1 for name in replies)
-        _resume_all(waiting, replies, columns, long)
-    done = {name: _finish(name, columns[name], rows, kept[name]) if name in kept else columns[name] for name in plans}
-    return Fit(Fitted(done, groups, options, number), {name: own.extra for name, own in kept.items()})
+            elif CHECKSUM in answers and (changed := kept[bundle].checksum != answers[CHECKSUM]).any():
+                raise input_changed(f"column {bundle[changed.argmax() % len(bundle)]!r} has other values")
+            replies[bundle] = [answers[ask] for ask in own]
+        long = rows.sum() >= LONG and any(plans[bundle].scans > 1 for bundle in replies)
+        _resume_all(waiting, replies, solved, long)
+    columns = dict(pair for bundle in plans for pair in _finish(bundle, solved[bundle], rows, kept.get(bundle)))
+    fitted = Fitted({name: columns[name] for name in plan.columns}, groups, options, number)
+    return Fit(fitted, {name: own.extra for bundle, own in kept.items() for name in bundle})
 
 
-def _resume_all(waiting: Waiting[str], replies: dict[str, Any], done: dict[str, FittedColumn], long: bool) -> None:
+def _resume_all(waiting: Waiting[Bundle], replies: dict[Bundle, Any], done: dict[Bundle, Any], long: bool) -> None:
     """The ranks of `long` columns take some sorting, which threads can share."""
 
-    def resume(name: str) -> None:
-        waiting.resume(name, waiting[name][0], replies.pop(name), done)
+    def resume(bundle: Bundle) -> None:
+        waiting.resume(bundle, waiting[bundle][0], replies.pop(bundle), done)
 
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) if long else nullcontext() as pool:
         deque((pool.map if pool else map)(resume, [*replies]), maxlen=0)
 
 
-def _finish(name: str, column: FittedColumn, rows: Ints, kept: _Kept) -> FittedColumn:
-    stats = {**column.stats, **(kept_remainders(kept.remainders) if kept.remainders else {})}
-    stats["missing"] = rows - stats["count"] - stats["infinite"]
-    column = FittedColumn(column.steps, stats, [summary._asdict() for summary in kept.mergeable])
-    check_rounding(name, column)
-    return column
+def _finish(bundle: Bundle, solved: FittedColumn, rows: Ints, kept: _Kept | None) -> Iterator[tuple[str, FittedColumn]]:
+    if kept:
+        stats = {**solved.stats, **(kept_remainders(kept.remainders) if kept.remainders else {})}
+        stats["missing"] = rows - stats["count"] - stats["infinite"]
+        solved = FittedColumn(solved.steps, stats, [summary._asdict() for summary in kept.mergeable])
+    for name, column in zip(bundle, apart(solved, len(bundle)), strict=True):
+        check_rounding(name, column)
+        yield name, column

@@ -24,6 +24,9 @@ from dnorm.stats.summary import Ask, Gatherer, Segments, input_changed
 COPIES = 4
 """A scan's summaries are held about this many times over: by running tasks, and waiting to be merged."""
 
+Bundle = tuple[str, ...]
+"""Columns that share summaries, in which each is a group. With group keys, each column is a bundle of its own."""
+
 
 class Batch(NamedTuple):
     """Some rows. Missing values may be left out, and without keys the columns may come in separate batches."""
@@ -38,17 +41,21 @@ class Batch(NamedTuple):
 class Gathered(NamedTuple):
     keys: list[Key]
     rows: Ints
-    summaries: dict[str, list[Any]]
-    """By column, the answer to each of its asks."""
+    summaries: dict[Bundle, list[Any]]
+    """By bundle, the answer to each of its asks."""
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    asks: Mapping[str, Sequence[Ask]]
+    asks: Mapping[Bundle, Sequence[Ask]]
     options: Options
     groups: GroupTable | None
     """None in the first scan, which finds them."""
     memory: int
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return [name for bundle in self.asks for name in bundle]
 
     @property
     def pooled(self) -> bool:
@@ -89,16 +96,18 @@ def merge(scan: Scan, *parts: Gathered) -> Gathered:
     for part, place in zip(parts, places, strict=True):
         rows[place] += part.rows
     summaries = {}
-    for name, asks in scan.asks.items():
-        # A part may have only some of the columns.
+    for bundle, asks in scan.asks.items():
+        every = np.arange(len(rows) * len(bundle))
         held = [
-            (part.summaries[name], place) for part, place in zip(parts, places, strict=True) if name in part.summaries
+            (part.summaries[bundle], place if scan.options.by else every)
+            for part, place in zip(parts, places, strict=True)
+            if bundle in part.summaries  # a part may have only some of the columns
         ]
-        if len(held) == 1 and np.array_equal(held[0][1], np.arange(len(rows))):
-            summaries[name] = [*held[0][0]]
+        if len(held) == 1 and np.array_equal(held[0][1], every):
+            summaries[bundle] = [*held[0][0]]
         elif held:
-            summaries[name] = [
-                summary.merge(ask.probe, [(found[i], place) for found, place in held], len(rows))
+            summaries[bundle] = [
+                summary.merge(ask.probe, [(found[i], place) for found, place in held], len(every))
                 for i, ask in enumerate(asks)
             ]
     return Gathered(keys, rows, summaries)
@@ -109,15 +118,17 @@ class _Folder:
         self.scan = scan
         self.groups = GroupTable([EVERYTHING] * scan.pooled) if scan.groups is None else scan.groups
         self.rows = np.zeros(len(self.groups), np.int64)
-        self.gatherers: dict[str, list[Gatherer[Any]]] = {
-            name: [ask.probe.start(len(self.rows)) for ask in asks] for name, asks in scan.asks.items()
-        }
+        self.gatherers: dict[Bundle, list[Gatherer[Any]]] = {}
+        self.columns: dict[str, tuple[Sequence[Ask], list[Gatherer[Any]], int]] = {}
+        for bundle, asks in scan.asks.items():
+            self.gatherers[bundle] = own = [ask.probe.start(len(self.rows) * len(bundle)) for ask in asks]
+            self.columns |= {name: (asks, own, number) for number, name in enumerate(bundle)}
 
     def add(self, batch: Batch) -> None:
         if not self.scan.options.by:
             self.rows += batch.rows
             for name, values, weights in batch.columns:
-                self._add(name, values, partial(Segments.of, weights=weights))
+                self._add(name, values, partial(Segments.of, weights=weights, group=self.columns[name][2]))
         elif batch.rows:
             spans = self._arrange(batch)
             for span in spans:
@@ -143,16 +154,16 @@ class _Folder:
         self.scan.check_room(len(self.groups))
         places = np.arange(len(self.rows))
         self.rows = np.pad(self.rows, (0, (1 << (len(self.groups) - 1).bit_length()) - len(places)))
-        for name, asks in self.scan.asks.items():
+        for asks, gatherers, _ in self.columns.values():
             for number, ask in enumerate(asks):
                 grown = ask.probe.start(len(self.rows))
-                grown.absorb(self.gatherers[name][number].summary(len(places)), places)
-                self.gatherers[name][number] = grown
+                grown.absorb(gatherers[number].summary(len(places)), places)
+                gatherers[number] = grown
 
     def _add(self, name: str, values: Floats, segments: Callable[[Floats], Segments]) -> None:
         raw, strict = segments(np.asarray(values)), self.scan.options.invalid == "error"
         views: dict[tuple[Op, ...], Segments] = {(): raw}
-        for (view, probe), gatherer in zip(self.scan.asks[name], self.gatherers[name], strict=True):
+        for (view, probe), gatherer in zip(*self.columns[name][:2], strict=True):
             if isinstance(probe, Remainders):
                 if isinstance(values, Wide):
                     gatherer.add(segments(values.remainders))
@@ -174,5 +185,6 @@ class _Folder:
 
     def result(self) -> Gathered:
         groups = len(self.groups)
-        summaries = {name: [g.summary(groups) for g in self.gatherers.pop(name)] for name in self.scan.asks}
+        self.columns.clear()  # so that each gatherer is freed as its summary is made
+        summaries = {own: [g.summary(groups * len(own)) for g in self.gatherers.pop(own)] for own in self.scan.asks}
         return Gathered(self.groups.keys if self.scan.groups is None else [], self.rows[:groups], summaries)

@@ -63,7 +63,7 @@ def merge_models(models: Sequence[Fitted]) -> Fitted:
 
 def _gathered(model: Fitted, scan: Scan) -> Gathered:
     try:
-        summaries = {name: _summaries(model.columns[name], asks) for name, asks in scan.asks.items()}
+        summaries = {bundle: _summaries(model.columns[bundle[0]], asks) for bundle, asks in scan.asks.items()}
     except (LookupError, TypeError, ValueError):
         raise ModelError("Cannot merge a model whose summaries are damaged. Restore it, or fit again.") from None
     return Gathered(model.groups.keys, np.asarray(group_rows(model)), summaries)

@@ -130,9 +130,9 @@ class Dataset:
         return min(max(self.size // PARTS * 63 // 64, PART_BYTES[0]), PART_BYTES[1])
 
     def parts(self, scan: Scan) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
-        # Many columns are shared out between tasks, since every column of every part costs a summary.
-        shares = min(len(scan.asks) // SHARE_COLUMNS, PARTS // 2) if self.listing.format == "parquet" else 1
-        shares = max(shares, 1)
+        # Many columns are shared out between tasks if each costs a summary in every part, or the parts would be few.
+        many = len(scan.asks) if len(self.survey.slices) >= PARTS // 4 else len(scan.columns)
+        shares = max(1, min(many // SHARE_COLUMNS, PARTS // 2)) if self.listing.format == "parquet" else 1
         size = self.part_bytes * shares * (2 if scan.options.by else 1)  # and every group costs one too
         cut = runs(self.survey.slices, lambda piece: max(piece.size, size // PART_FILES), size)
         return [Part(slices, share, shares) for share in range(shares) for slices in cut], _fold
@@ -161,15 +161,15 @@ def blamed(work: Callable[[Sequence[T]], Any], items: Sequence[T], file_of: Call
 
 
 def _fold(part: Part, scan: Scan) -> Gathered:
-    names = [*scan.asks]
-    own = names[len(names) * part.share // part.shares : len(names) * (part.share + 1) // part.shares]
-    scan = replace(scan, asks={name: scan.asks[name] for name in own})
+    asks = [*scan.asks.items()]
+    own = asks[len(asks) * part.share // part.shares : len(asks) * (part.share + 1) // part.shares]
+    scan = replace(scan, asks=dict(own))
     found: Gathered = blamed(lambda slices: fold(_batches(slices, scan), scan), part.slices, lambda piece: piece.file)
     return found._replace(rows=found.rows * (part.share == 0))
 
 
 def _batches(slices: Sequence[Any], scan: Scan) -> Iterator[Batch]:
-    columns, by = [*scan.asks], scan.options.by
+    columns, by = scan.columns, scan.options.by
     if isinstance(slices[0], groups.ParquetSlice):
         for window in groups.windows(slices, [*columns, *by]):
             yield from whole.batches(window, columns, by) if by else values.batches(window, columns)

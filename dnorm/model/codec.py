@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import orjson
 
 from dnorm.errors import DnormError, ModelError
 from dnorm.model.fitted import Fitted, FittedColumn, FittedStep
@@ -35,7 +36,8 @@ def dumps(fitted: Fitted) -> bytes:
     # A column at a time, each on a line of its own: an oversized model is refused before it fills memory.
     lines, size = [], 0
     for name, column in fitted.columns.items():
-        lines.append(f"{json.dumps(name)}: {json.dumps(_column_json(column), allow_nan=False)}".encode())
+        numbers = orjson.dumps(_column_json(column), option=orjson.OPT_SERIALIZE_NUMPY)
+        lines.append(b"%s: %s" % (json.dumps(name).encode(), numbers))
         check_size(size := size + len(lines[-1]), "The model")
     data = b'%s, "columns": {\n%s\n}}\n' % (
         json.dumps(head, allow_nan=False)[:-1].encode(),
@@ -77,18 +79,14 @@ def _column_json(column: FittedColumn) -> dict[str, Any]:
 
 
 def _lists(arrays: Mapping[str, Array]) -> dict[str, Any]:
-    """JSON has no NaN or infinity, so those become null, "inf" and "-inf"."""
-    lists = {}
+    """JSON has no NaN or infinity, so those become null, as orjson writes NaN, and "inf" and "-inf"."""
+    lists: dict[str, Any] = {}
     for name, array in arrays.items():
-        if not np.isfinite(array).all():
+        lists[name] = np.ascontiguousarray(array)
+        if np.count_nonzero(np.isinf(array)):
             spelled = array.astype(object)
-            spelled[np.isnan(array)], spelled[array == np.inf], spelled[array == -np.inf] = (
-                None,
-                "inf",
-                "-inf",
-            )
-            array = spelled
-        lists[name] = array.tolist()
+            spelled[array == np.inf], spelled[array == -np.inf] = "inf", "-inf"
+            lists[name] = spelled.tolist()
     return lists
 
 

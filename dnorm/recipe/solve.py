@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -33,8 +33,11 @@ class Waiting(dict[K, tuple[Rounds[Any], list[Ask]]]):
             results[key] = stop.value
 
 
-def solve_column(name: str, plan: ChainPlan, budget: Budget, strict: bool) -> Rounds[FittedColumn]:
-    """`strict` refuses invalid values. The result's `missing` is left for the caller, who counts the rows."""
+def solve_column(names: Sequence[str], plan: ChainPlan, budget: Budget, strict: bool) -> Rounds[FittedColumn]:
+    """Of one column, or of one for each group. `strict` refuses invalid values.
+
+    The result's `missing` is left for the caller, who counts the rows.
+    """
     solved: list[FittedStep] = []
     results: dict[Job, Any] = {}
     waiting: Waiting[Job] = Waiting()
@@ -47,14 +50,14 @@ def solve_column(name: str, plan: ChainPlan, budget: Budget, strict: bool) -> Ro
             if not all(job in results for job in jobs):
                 break
             answers = [
-                _answer(name, need, job, results[job], ops(job.after))
+                _answer(names, need, job, results[job], ops(job.after))
                 for need, job in zip(step.needs(), jobs, strict=True)
             ]
             with np.errstate(all="ignore"):
                 made = _solve_later(step, answers, ops(0), results[INPUT]) if solved and jobs else step.solve(*answers)
             solved.append(FittedStep(repr(step), made))
             if strict and INPUT in results:
-                _check_domain(name, ops(0), results[INPUT])
+                _check_domain(names, ops(0), results[INPUT])
         for job in plan.jobs:
             if job.after <= len(solved) and job not in results and job not in waiting:
                 waiting.resume(job, job.statistic.rounds(ops(0, job.after), budget), None, results)
@@ -65,7 +68,7 @@ def solve_column(name: str, plan: ChainPlan, budget: Budget, strict: bool) -> Ro
             waiting.resume(job, rounds, [next(found) for _ in asks], results)
         del found
         if strict:
-            _check_domain(name, ops(0), results[INPUT])
+            _check_domain(names, ops(0), results[INPUT])
 
 
 def _solve_later(step: Step, answers: list[Any], before: tuple[Op, ...], seen: Moments) -> tuple[Op, ...]:
@@ -87,12 +90,13 @@ def _solve_later(step: Step, answers: list[Any], before: tuple[Op, ...], seen: M
     return tuple(made)
 
 
-def _answer(name: str, need: Need, job: Job, found: Any, between: tuple[Op, ...]) -> Any:
+def _answer(names: Sequence[str], need: Need, job: Job, found: Any, between: tuple[Op, ...]) -> Any:
     if isinstance(need, Extremes):
         if not between:
             return found.min, found.max
         ends = tuple(push(between, end, np.arange(len(end))) for end in (found.min, found.max))
-        if np.isinf(ends).any():
+        for group in np.flatnonzero(np.isinf(ends).any(axis=0)).tolist():
+            name = names[group % len(names)]
             raise DataError(f"Column {name!r} overflows float64 part of the way through its chain. Clip it first.")
         return ends
     if isinstance(need, Quantiles) and isinstance(job.statistic, Quantiles):
@@ -100,13 +104,13 @@ def _answer(name: str, need: Need, job: Job, found: Any, between: tuple[Op, ...]
     return found
 
 
-def _check_domain(name: str, ops: tuple[Op, ...], seen: Moments) -> None:
+def _check_domain(names: Sequence[str], ops: tuple[Op, ...], seen: Moments) -> None:
     """Ops keep order, so if any value is outside a domain then an extreme is."""
     if ops:
         ends, groups = np.concatenate([seen.min, seen.max]), np.arange(2 * len(seen.min)) % len(seen.min)
         invalid = evaluate(ops, ends, groups, np.empty_like(ends)).invalid
         if invalid is not None:
-            raise invalid_value(name, ends[invalid][0])
+            raise invalid_value(names[groups[invalid][0] % len(names)], ends[invalid][0])
 
 
 def _stats(results: Mapping[Job, Any]) -> dict[str, Array]:

@@ -92,7 +92,8 @@ def fitted_range(column: FittedColumn) -> tuple[float, float] | None:
 
 
 def scan_once(source: Source, asks: Mapping[str, Sequence[Ask]], by: tuple[str, ...] = ()) -> scans.Gathered:
-    scan = scans.Scan(asks, Options(by=by, invalid="missing"), None, sys.maxsize)
+    alone: dict[scans.Bundle, Sequence[Ask]] = {(name,): own for name, own in asks.items()}
+    scan = scans.Scan(alone, Options(by=by, invalid="missing"), None, sys.maxsize)
     parts, fold = source.parts(scan)
     found = reduce_all(fold, scans.merge, parts, scan, "Scan")
     if not found.rows.any():

@@ -97,7 +97,7 @@ def profile_of(
     asks = [Ask((), Look(buckets_for(len(chosen.chains))))]
     found = scan_once(source, dict.fromkeys(chosen.chains, asks))
     rows = int(found.rows.sum())
-    profiles = {name: ColumnProfile.of(fields[name], seen, rows) for name, (seen,) in found.summaries.items()}
+    profiles = {name: ColumnProfile.of(fields[name], seen, rows) for (name,), (seen,) in found.summaries.items()}
     left = {name: "not asked for" if why == NOT_IN_RECIPE else why for name, why in chosen.left.items()}
     left |= dict.fromkeys(problems, "holds text")
     return Profile(label, rows, profiles, left, [*notes, *problems.values()], csv)

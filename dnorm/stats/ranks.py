@@ -79,7 +79,7 @@ class Quantiles:
         return 1 if budget.rank_error else 2
 
     def rounds(self, view: tuple[Op, ...], budget: Budget) -> Rounds[Neighbours]:
-        if self._sorts(budget):
+        if self.sorts(budget):
             return self._of_sorted(*in_order((yield [Ask(view, Everything(16 * self.width))])[0]))
         probe = Approximate(budget.rank_error) if budget.rank_error else self._first_count(budget)
         (summary,) = yield [Ask(view, probe)]
@@ -95,7 +95,7 @@ class Quantiles:
         found = values.take(starts[:-1, None] + ranks, mode="clip") if len(values) else np.empty(ranks.shape)
         return self._neighbours(rows, found, fraction)
 
-    def _sorts(self, budget: Budget) -> bool:
+    def sorts(self, budget: Budget) -> bool:
         """A tally is quicker only for a few ranks in one long column."""
         if budget.rank_error or budget.rows is None or not budget.sortable:
             return False

@@ -34,8 +34,7 @@ def restored_remainders(stats: Mapping[str, Floats]) -> Moments:
 
 
 def check_rounding(name: str, column: FittedColumn) -> None:
-    stats, first = column.stats, column.ops[0]
-    if "remainder_min" not in stats:
+    if "remainder_min" not in (stats := column.stats):
         return
     size = np.maximum(-stats["min"], stats["max"])
     apart = stats["remainder_max"] - stats["remainder_min"]
@@ -44,7 +43,7 @@ def check_rounding(name: str, column: FittedColumn) -> None:
     if quantiles := [values for heading, values in stats.items() if heading.startswith("q")]:
         middle = np.ptp(quantiles, axis=0)
         blurred |= (middle > 0) & _blurred(np.abs(quantiles).max(axis=0), middle)
-    if isinstance(first, Affine):
+    if isinstance(first := column.ops[0], Affine):
         blurred |= (first.scale != 1) & _blurred(abs(first.center), first.scale)
     flattened = (apart > 0) & blurred
     if flattened.any():

@@ -16,7 +16,6 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 UNWEIGHTED = np.empty(0, np.int64)
-_ONE_GROUP = np.zeros(1, np.int64)
 
 
 class Segments(NamedTuple):
@@ -32,8 +31,8 @@ class Segments(NamedTuple):
     groups: Ints
 
     @classmethod
-    def of(cls, values: Floats, weights: Ints | None = None) -> Segments:
-        return cls(values, UNWEIGHTED if weights is None else weights, np.array([0, len(values)]), _ONE_GROUP)
+    def of(cls, values: Floats, weights: Ints | None = None, group: int = 0) -> Segments:
+        return cls(values, UNWEIGHTED if weights is None else weights, np.array([0, len(values)]), np.array([group]))
 
     def row_groups(self) -> Groups:
         return int(self.groups[0]) if len(self.groups) == 1 else np.repeat(self.groups, np.diff(self.starts))

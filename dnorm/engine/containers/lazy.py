@@ -25,7 +25,7 @@ class DaskFrame:
         self.fields = _partition(data._meta).fields
 
     def parts(self, scan: Scan) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
-        chosen = self.data if self.data.ndim == 1 else self.data[self._labels([*scan.asks, *scan.options.by])]
+        chosen = self.data if self.data.ndim == 1 else self.data[self._labels([*scan.columns, *scan.options.by])]
         return _upstream(chosen.to_delayed()), _fold
 
     def apply(self, transform: Transform) -> Any:

@@ -58,7 +58,7 @@ class Table(ABC):
             yield Batch(block.stop - block.start, values, [self.factor(key, block) for key in by])
 
     def fold(self, rows: range, scan: Scan) -> Gathered:
-        return fold(self.batches(rows, [*scan.asks], scan.options.by), scan)
+        return fold(self.batches(rows, scan.columns, scan.options.by), scan)
 
     def parts(self, scan: Scan) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
         return self._spans(max(TASK_ROWS, self.rows // TASKS)), self.fold

@@ -42,7 +42,7 @@ def check_drift(fitted: Fitted, source: Source, label: str, limits: Limits, note
     places, rows = fitted.groups.find(found.keys), int(found.rows.sum())
     whole = {field.name for field in source.fields if field.number == "integer"}
     columns = {}
-    for name, (seen, *grouped) in found.summaries.items():
+    for (name,), (seen, *grouped) in found.summaries.items():
         new = NewValues(seen, Shape.of(seen, name in whole), grouped[0] if by else seen.moments, found.rows, places)
         with np.errstate(all="ignore"):
             columns[name] = compare(fitted, fitted.columns[name], new, limits)
