@@ -8,7 +8,7 @@ import numpy as np
 
 from dnorm.engine.scan import Bundle
 from dnorm.model.fitted import FittedColumn, FittedStep
-from dnorm.model.ops import Op, Snap
+from dnorm.model.ops import Affine, Op, Snap
 from dnorm.model.values import Array
 from dnorm.recipe.plan import ChainPlan, Plan
 from dnorm.stats.moments import Spread
@@ -22,7 +22,7 @@ def bundles(plan: Plan, budget: Budget, *kinds: Collection[str]) -> Iterator[Bun
     """The columns of a bundle have one chain, and are in the same `kinds`."""
     alike: dict[tuple[object, ...], list[str]] = {}
     for name, column in plan.columns.items():
-        alike.setdefault((id(column), *[name in kind for kind in kinds]), []).append(name)
+        alike.setdefault((column.steps, *[name in kind for kind in kinds]), []).append(name)
     for names in alike.values():
         size = MOST if not plan.options.by and _is_light(plan.columns[names[0]], budget) else 1
         yield from (tuple(names[start : start + size]) for start in range(0, len(names), size))
@@ -41,20 +41,26 @@ def apart(together: FittedColumn, count: int) -> list[FittedColumn]:
     if count == 1:
         return [together]
 
-    def steps(number: int) -> Iterator[FittedStep]:
-        for step in together.steps:
-            ops = (type(op)(**_own(op.parameters, number)) for op in step.ops)
-            yield FittedStep(step.text, tuple(op for op in ops if not _is_idle(op)))
+    def alone(number: int) -> FittedColumn:
+        steps = tuple(
+            FittedStep(step.text, _needed([type(op)(**_own(op.parameters, number)) for op in step.ops]))
+            for step in together.steps
+        )
+        stats = _own(together.stats, number)
+        if "remainder_min" in stats and np.isnan(stats["remainder_min"][0]):
+            del stats["remainder_min"], stats["remainder_max"]
+        return FittedColumn(steps, stats, [_own(summary, number) for summary in together.summaries])
 
-    return [
-        FittedColumn(tuple(steps(n)), _own(together.stats, n), [_own(summary, n) for summary in together.summaries])
-        for n in range(count)
-    ]
+    return [*map(alone, range(count))]
 
 
 def _own(arrays: Mapping[str, Array], number: int) -> dict[str, Array]:
     return {name: array if len(array) == 1 else array[number : number + 1] for name, array in arrays.items()}
 
 
-def _is_idle(op: Op) -> bool:
-    return isinstance(op, Snap) and bool(np.all(op.noise < 0))
+def _needed(ops: list[Op]) -> tuple[Op, ...]:
+    """Of a step's ops, all but those that are there for a huge or a constant neighbour."""
+    match ops:
+        case [Affine(center, scale), second, *_] if type(second) is Affine and (center[0], scale[0]) == (0, 1):
+            del ops[0]
+    return tuple(op for op in ops if not (isinstance(op, Snap) and op.noise[0] < 0))

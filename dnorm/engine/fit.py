@@ -25,7 +25,7 @@ from dnorm.model.groups import EVERYTHING, GroupTable
 from dnorm.model.values import Ints
 from dnorm.recipe.plan import Plan
 from dnorm.recipe.select import Field
-from dnorm.recipe.solve import Waiting, solve_column
+from dnorm.recipe.solve import Waiting, column_of, solve_column
 from dnorm.stats.checksum import Checksum
 from dnorm.stats.moments import Moments
 from dnorm.stats.rounding import Remainders, check_rounding, kept_remainders
@@ -76,7 +76,7 @@ class Known(NamedTuple):
     steady: bool = False
     """Whether it cannot change between scans."""
     bundled: bool = False
-    """Whether it can be read in bundles of several columns."""
+    """Whether it can be read in bundles of several columns. Saved models and extra asks go by column."""
 
 
 class _Kept(NamedTuple):
@@ -118,7 +118,7 @@ def solve(
     memory = memory_limit or (least_memory() if options.by else sys.maxsize)
     budget = budget_of(plan, known.rows, memory_limit)
     budgets = budget, replace(budget, narrow=True)
-    every = bundles(plan, budget, known.whole, known.narrow) if known.bundled else zip(plan.columns)
+    every = bundles(plan, budget, known.whole, known.narrow) if known.bundled else [(name,) for name in plan.columns]
     plans = {bundle: plan.columns[bundle[0]] for bundle in every}
     solved: dict[Bundle, FittedColumn] = {}
     waiting: Waiting[Bundle] = Waiting()
@@ -153,7 +153,7 @@ def solve(
                     answers.get(CHECKSUM), answers.get(REMAINDERS), mergeable, [answers[a] for a in extra]
                 )
             elif CHECKSUM in answers and (changed := kept[bundle].checksum != answers[CHECKSUM]).any():
-                raise input_changed(f"column {bundle[changed.argmax() % len(bundle)]!r} has other values")
+                raise input_changed(f"column {column_of(bundle, changed.argmax())!r} has other values")
             replies[bundle] = [answers[ask] for ask in own]
         long = rows.sum() >= LONG and any(plans[bundle].scans > 1 for bundle in replies)
         _resume_all(waiting, replies, solved, long)

@@ -135,8 +135,8 @@ class unitnorm(Step):
     def solve(self, seen: Moments) -> tuple[Op, ...]:
         l1 = self.norm == "l1"
         typical, times = (seen.mean, seen.rows) if l1 else (np.hypot(seen.mean, seen.sd), np.sqrt(seen.rows))
-        if np.isinf(typical * times).any():
-            return _divide(typical), _divide(times)
+        if (huge := np.isinf(typical * times)).any():
+            return _divide(np.where(huge, typical, 1.0)), _divide(np.where(huge, times, typical * times))
         return (_divide(typical * times),)
 
 

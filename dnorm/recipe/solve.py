@@ -33,6 +33,11 @@ class Waiting(dict[K, tuple[Rounds[Any], list[Ask]]]):
             results[key] = stop.value
 
 
+def column_of(names: Sequence[str], group: Any) -> str:
+    """Where there are several, each is a group."""
+    return names[int(group) if len(names) > 1 else 0]
+
+
 def solve_column(names: Sequence[str], plan: ChainPlan, budget: Budget, strict: bool) -> Rounds[FittedColumn]:
     """Of one column, or of one for each group. `strict` refuses invalid values.
 
@@ -95,8 +100,8 @@ def _answer(names: Sequence[str], need: Need, job: Job, found: Any, between: tup
         if not between:
             return found.min, found.max
         ends = tuple(push(between, end, np.arange(len(end))) for end in (found.min, found.max))
-        for group in np.flatnonzero(np.isinf(ends).any(axis=0)).tolist():
-            name = names[group % len(names)]
+        if (over := np.isinf(ends).any(axis=0)).any():
+            name = column_of(names, over.argmax())
             raise DataError(f"Column {name!r} overflows float64 part of the way through its chain. Clip it first.")
         return ends
     if isinstance(need, Quantiles) and isinstance(job.statistic, Quantiles):
@@ -110,7 +115,7 @@ def _check_domain(names: Sequence[str], ops: tuple[Op, ...], seen: Moments) -> N
         ends, groups = np.concatenate([seen.min, seen.max]), np.arange(2 * len(seen.min)) % len(seen.min)
         invalid = evaluate(ops, ends, groups, np.empty_like(ends)).invalid
         if invalid is not None:
-            raise invalid_value(names[groups[invalid][0] % len(names)], ends[invalid][0])
+            raise invalid_value(column_of(names, groups[invalid][0]), ends[invalid][0])
 
 
 def _stats(results: Mapping[Job, Any]) -> dict[str, Array]:

@@ -12,7 +12,7 @@ from itertools import islice, pairwise
 
 from dnorm.errors import DataError
 from dnorm.files.csv.cells import MISSING, number_pattern
-from dnorm.files.csv.options import CsvOptions, Dialect
+from dnorm.files.csv.options import CsvOptions, Dialect, is_delimiter
 from dnorm.files.csv.records import RECORD_LIMIT, Layout, compression_of, lines_of, opened, rows_of, too_long
 from dnorm.files.table import File
 from dnorm.recipe.select import MAX_COLUMNS
@@ -164,7 +164,7 @@ def find_layout(file: File, options: CsvOptions, usual_header: bool | None) -> L
     above = _first_lines(text, max(options.skip_rows or 0, bool(sep)))
     text = text[len(above) :]
     bare, tsv = text if options.quotes == "none" else _QUOTED.sub('""', text), ".tsv" in file.location.name.lower()
-    delimiter = options.delimiter or (sep[1] if sep and sep[1].isascii() else _delimiter(file, text, bare, tsv))
+    delimiter = options.delimiter or (sep[1] if sep and is_delimiter(sep[1]) else _delimiter(file, text, bare, tsv))
     if any(line.count(delimiter) > MAX_COLUMNS for line in bare.splitlines()):
         raise DataError(f"{file} has more columns than the limit of {MAX_COLUMNS:,}. Split it by columns.")
     below = re.split(r"[\r\n]+", bare.strip(), maxsplit=1)[-1]

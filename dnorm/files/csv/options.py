@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from dnorm.errors import RecipeError
 
 
+def is_delimiter(mark: str) -> bool:
+    return len(mark) == 1 and mark.isascii() and mark not in '"\r\n\0'
+
+
 @dataclass(frozen=True)
 class CsvOptions:
     """Each field is a flag of the same name. None means that it is detected."""
@@ -26,7 +30,7 @@ class CsvOptions:
         if self.delimiter in ("\\t", "tab"):
             object.__setattr__(self, "delimiter", "\t")
         mark = self.delimiter
-        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
+        if mark is not None and not is_delimiter(mark):
             raise RecipeError(f"--delimiter takes one ASCII character or 'tab', not {mark!r}.")
         if self.decimal not in (None, ".", ","):
             raise RecipeError(f"--decimal takes '.' or ',', not {self.decimal!r}.")

@@ -88,7 +88,10 @@ def _copy(
     starts: Ints,
     out: Bytes,
 ) -> int:
-    """Copies the cells into their columns, a word at a time. Returns how many quotes and returns it dropped, or -1."""
+    """Copies the cells into their columns, a word at a time. Returns how many quotes and returns it dropped, or -1.
+
+    A column has room for its cells as they lie, and for the last one's word to run over.
+    """
     for row in range(rows):
         for column in range(width):
             starts[column + 1] += ends[row * width + column + 1] - ends[row * width + column]
@@ -106,7 +109,7 @@ def _copy(
                     return -1
                 if last and at < stop and data[stop - 1] == RETURN:
                     stop, dropped = stop - 1, dropped + 1
-                if data[at] == QUOTE and data[stop - 1] == QUOTE:
+                if data[at] == QUOTE and at + 1 < stop and data[stop - 1] == QUOTE:
                     at, stop, dropped = at + 1, stop - 1, dropped + 2
                 if stop + WORD > size:
                     for i in range(stop - at):

@@ -22,6 +22,7 @@ from dnorm.model.values import Array
 from dnorm.stats.distinct import distinct
 
 _TABLE_BYTES, _CELLS_AT_ONCE = 24 << 20, 1 << 17
+_NOT_IN_JSON = b"", b"nan", b"inf", b"-inf"
 
 
 def _join(*parts: pa.Array | str) -> pa.Array:
@@ -29,16 +30,16 @@ def _join(*parts: pa.Array | str) -> pa.Array:
     return pc.binary_join_element_wise(*arguments, null_handling="replace")
 
 
-def _quoted(text: pa.Array, dialect: Dialect) -> pa.Array:
+def _quoted(text: pa.Array, used: Array, dialect: Dialect) -> pa.Array:
     data, marks = bytes_of(text), f"\r\n{dialect.delimiter}" + '"' * (dialect.quotes != "none")
     special = [rf"\x{mark:02x}" for mark in marks.encode() if mark in data]
     if not special:
         return text
-    if dialect.quotes == "none":
+    needed = pc.match_substring_regex(text, f"[{''.join(special)}]")
+    if dialect.quotes == "none" and needed.take(array_of(used)).true_count:
         raise DataError(
             "A cell holds the delimiter of the output, which has no quotes. Write a folder or Parquet instead."
         )
-    needed = pc.match_substring_regex(text, f"[{''.join(special)}]")
     if dialect.quotes == "backslash":
         escaped = pc.replace_substring_regex(text, r'["\\]', r"\\\0")
     else:
@@ -76,16 +77,17 @@ def _float_texts(values: pa.Array) -> tuple[pa.Array, Array]:
     floats = values_of(values)
     # Even so, it costs more than finding out that a float has come before.
     entries, codes = distinct(floats) or (floats, np.arange(len(floats), dtype=np.int32))
-    listed = orjson.dumps(entries, option=orjson.OPT_SERIALIZE_NUMPY)
-    data = np.frombuffer(bytearray(b",").join([b"", b"", b"nan", b"inf", b"-inf", memoryview(listed)[1:-1], b""]), "u1")
+    listed = memoryview(orjson.dumps(entries, option=orjson.OPT_SERIALIZE_NUMPY))[1:-1]
+    data = np.frombuffer(bytearray(b",").join([b"", *_NOT_IN_JSON, listed, b""]), np.uint8)
     commas = np.flatnonzero(data == ord(",")).astype(np.int32)
-    data[commas] = 0  # they stay as every other text, which no value gets and no dialect quotes
+    data[commas] = 0  # they stay, as the texts at even places, and no dialect quotes a zero
     offsets = np.column_stack([commas, commas + 1]).ravel()
     text = pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
-    codes += 4
-    if not np.isfinite(entries).all():
-        codes = np.select([np.isnan(floats), floats == np.inf, floats == -np.inf], [1, 2, 3], codes)
-    return text, 2 * (codes * validity(values) if values.null_count else codes) + 1
+    codes += len(_NOT_IN_JSON)
+    if values.null_count or not np.isfinite(entries).all():
+        cases = [~validity(values), np.isnan(floats), floats == np.inf, floats == -np.inf]
+        codes = np.select(cases, range(len(_NOT_IN_JSON)), codes)
+    return text, 2 * codes + 1
 
 
 def _marked(numbers: pa.Array, dialect: Dialect) -> pa.Array:
@@ -98,7 +100,7 @@ def _lines(columns: Sequence[pa.Array], dialect: Dialect) -> Iterator[memoryview
     cells = np.empty((len(columns), len(columns[0])), np.int32)
     for column, own in zip(columns, cells, strict=True):
         text, indices = _texts(column, dialect)
-        text = _quoted(text, dialect)
+        text = _quoted(text, indices, dialect)
         if len(columns) == 1:  # Readers skip an empty line.
             text = pc.if_else(
                 pc.equal(_join(text), strings("")[0]), strings("NA" if dialect.quotes == "none" else '""')[0], text

@@ -78,7 +78,7 @@ class ColumnReader:
             in_place = self.gather and bool(self.chunks[0].codec) and only_values(pages.table, width)
             inflated, entry_bytes, plain_bytes = inflate_pages(pages, self.chunks, in_place)
             entries = np.empty(entry_bytes // width + 1, self.dtype)
-            plain = inflated if in_place else scratch("plain", plain_bytes + PAD)
+            plain = inflated if in_place else scratch("plain", plain_bytes * self.gather + PAD)
             known = len(self.entries)
             if entry_bytes:
                 self.counts, counted = np.zeros(known + len(entries), np.int64), self.counts

@@ -53,6 +53,10 @@ def test_every_form_gives_the_clean_table(load, form):
     assert load((FORMS | UNTIDY)[form]).columns() == TABLE
 
 
+def test_a_quote_is_never_the_delimiter(load):
+    assert load('sep="\n' + CLEAN).columns() == TABLE
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_output_keeps_the_dialect(load, form):
     content = FORMS[form]

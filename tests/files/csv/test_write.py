@@ -44,6 +44,13 @@ def test_floats_that_json_lacks_are_spelled(dtype, times):
     assert written({"x": values, "y": values}).decode().splitlines() == ["x,y", *lines]
 
 
+def test_only_cells_that_are_written_need_quotes():
+    dialect = Dialect("-", quotes="none")
+    assert written({"a": [0.5], "b": [2.0]}, dialect) == b"a-b\n0.5-2.0\n"
+    with pytest.raises(DataError, match="holds the delimiter"):
+        written({"a": [-0.5], "b": [2.0]}, dialect)
+
+
 def test_arrow_types():
     columns = {
         "f": [1.0, None],
