@@ -129,9 +129,8 @@ def batches(groups: Sequence[RowGroup], columns: Sequence[str]) -> Iterator[Batc
             yield Batch(0, [(names[number], reader.floats(decoded.plain[own]), None) for number, own in shares])
         used, sizes = reader.used()
         entries, counts = reader.entries[used], reader.counts[used]
-        repeats = len(counts) and counts.max() > 1
-        shares = reader.shares(sizes)
-        yield Batch(0, [(names[n], reader.floats(entries[own]), counts[own] if repeats else None) for n, own in shares])
+        held = [(names[number], reader.floats(entries[own]), counts[own]) for number, own in reader.shares(sizes)]
+        yield Batch(0, [(name, values, uses if uses.max() > 1 else None) for name, values, uses in held])
     for group in groups if others else ():
         for batch in decode([group], others):
             yield Batch(0, ((name, arrow_numbers(batch[name]).read(slice(None)), None) for name in others))
