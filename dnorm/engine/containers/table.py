@@ -61,7 +61,8 @@ class Table(ABC):
         return fold(self.batches(rows, scan.columns, scan.options.by), scan)
 
     def parts(self, scan: Scan) -> tuple[Items, Callable[[Any, Scan], Gathered]]:
-        return self._spans(max(TASK_ROWS, self.rows // TASKS)), self.fold
+        most = min(TASKS, self.rows // TASK_ROWS)
+        return self._spans(1 << max(0, most.bit_length() - 1)), self.fold  # a power of two suits most machines
 
     def check(self, transform: Transform) -> None:
         transform.check([field.name for field in self.fields])
@@ -103,15 +104,17 @@ class Table(ABC):
                     transform.batch(lambda name, block=block: sources[name].read(block), own, targets, ledger)  # type: ignore[misc]
 
         if parallel and self.rows * len(out) > 8 * BLOCK:
-            least = max(BLOCK if options.by else BLOCK // 16, self.rows // (TASKS // 4 if options.by else TASKS))
+            from dask.system import CPU_COUNT
+
+            spans = self._spans(min(CPU_COUNT, self.rows // (BLOCK if options.by else BLOCK // 16)))
             with in_this_process():
-                run_all(fill, self._spans(least), None, "Transform")
+                run_all(fill, spans, None, "Transform")
         elif out:
             fill(range(self.rows), None)
         return out
 
-    def _spans(self, least: int) -> list[range]:
-        size = -(-self.rows >> max(0, (self.rows // least).bit_length() - 1)) or 1  # a power of two of them
+    def _spans(self, count: int) -> list[range]:
+        size = -(-self.rows // max(1, count)) or 1
         return [range(start, min(start + size, self.rows)) for start in range(0, self.rows or 1, size)]
 
 
