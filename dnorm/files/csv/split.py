@@ -1,6 +1,6 @@
 """A short cut for regular blocks, where every line has every cell and quotes only surround cells. No I/O.
 
-Arrow's parser, which reads all other blocks, takes eight times as long over these.
+Arrow's parser, which reads all other blocks, takes several times as long over these.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dnorm.model.values import Ints
 from dnorm.stats.jit import Bytes, Int32s, helper, kernel
-from dnorm.stats.words import EACH, U, load, store
+from dnorm.stats.words import EACH, U, load, ones, store
 
 QUOTE, RETURN, NEWLINE = b'"\r\n'
 WORD, RUN, ROWS = 8, 4096, 128
@@ -19,9 +19,11 @@ WORD, RUN, ROWS = 8, 4096, 128
 
 def regular_columns(block: bytes, delimiter: str, width: int) -> list[pa.Array] | None:
     """The cells as text, with null for an empty one; or None if the block is not regular."""
+    if width < 2:
+        return None
     data, ends, extras = np.frombuffer(block, np.uint8), np.empty(len(block) + 1, np.int32), np.zeros(1, np.int64)
     rows, over = divmod(_find_ends(data, len(data), ord(delimiter), np.empty(RUN, np.uint8), ends, extras), width)
-    if width < 2 or over or ends[rows * width] != len(data) - 1 or not rows:
+    if over or ends[rows * width] != len(data) - 1 or not rows:
         return None
     offsets, starts = np.empty((width, rows + 1), np.int32), np.zeros(width + 1, np.int64)
     text = np.empty(len(data) + width * WORD, np.uint8)
@@ -43,14 +45,6 @@ def _bits(marks: Bytes, at: int, bit: int) -> np.uint64:
     return found
 
 
-@helper()
-def _ones(bits: np.uint64) -> int:
-    """The compiler knows this way to count them, and makes it one instruction."""
-    bits -= bits >> U(1) & EACH * U(0x55)
-    bits = (bits & EACH * U(0x33)) + (bits >> U(2) & EACH * U(0x33))
-    return int(np.int64((bits + (bits >> U(4)) & EACH * U(0x0F)) * EACH >> U(56)))
-
-
 @kernel
 def _find_ends(data: Bytes, size: int, delimiter: int, marks: Bytes, ends: Int32s, extras: Ints) -> int:
     """After a -1, the places of unquoted delimiters and newlines. `extras` counts unquoted returns, and quotes."""
@@ -67,11 +61,11 @@ def _find_ends(data: Bytes, size: int, delimiter: int, marks: Bytes, ends: Int32
             for step in range(6):  # sets each bit that has an odd number of quotes up to it
                 odd ^= odd << U(1 << step)
             inside = odd ^ U(np.int64(inside) >> 63)
-            extras[0] += _ones(quotes | _bits(marks, at, 2) & ~inside)
+            extras[0] += ones(quotes | _bits(marks, at, 2) & ~inside)
             bits = _bits(marks, at, 0) & ~inside
             while bits:
                 found += 1
-                ends[found] = start + at + _ones(~bits & bits - U(1))
+                ends[found] = start + at + ones(~bits & bits - U(1))
                 bits &= bits - U(1)
     return found
 

@@ -7,7 +7,7 @@ import numpy as np
 from dnorm.files.parquet.thrift import read_varint, varint
 from dnorm.model.values import Ints
 from dnorm.stats.jit import Bytes, Int32s, helper, kernel
-from dnorm.stats.words import load
+from dnorm.stats.words import U, load, ones
 
 
 @helper()
@@ -43,9 +43,7 @@ def sum_levels(data: Bytes, at: int, end: int, wanted: int) -> int:
         else:
             for bit in range(0, length, 32):
                 word = load(data, start + (bit >> 3)) & ((1 << (length - bit if length - bit < 32 else 32)) - 1)
-                word -= (word >> 1) & 0x55555555
-                word = (word & 0x33333333) + ((word >> 2) & 0x33333333)
-                total += ((((word + (word >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24) & 0xFF
+                total += ones(U(word))
         wanted -= length
     return total
 
